@@ -1,0 +1,1 @@
+"""One live view of, and one control point for, all your batch clusters."""

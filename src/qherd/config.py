@@ -1,0 +1,147 @@
+"""`config.toml` as typed settings."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from qherd.model.cluster import LOCAL
+from qherd.model.errors import Invalid
+from qherd.model.units import parse_duration, parse_size
+
+LARGEST_FILE = 1 << 20
+Text = Annotated[str, Meta(min_length=1)]
+Table = TypeVar("Table", bound=Struct)
+
+
+class Duration(float):
+    """Seconds."""
+
+
+class Size(int):
+    """Bytes."""
+
+
+class ClusterSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    ssh: Text | None = None
+    ssh_config: Text | None = None
+    reuse_only: bool = False
+    scheduler: Literal["slurm", "pbs", "torque", "gridengine", "lsf"] | None = None
+    setup: str | None = None
+    commands: dict[str, Text] = {}
+    interval: Duration | None = None
+    """Null is a minute, stretched if polls are slow."""
+    timeout: Duration = Duration(60)
+    queues: tuple[Text, ...] | None = None
+    scope: Literal["auto", "all", "mine"] = "auto"
+    listing: Literal["full", "light"] = "full"
+    max_jobs: Annotated[int, Meta(ge=1)] | None = None
+    workdir: Text | None = None
+    staging: Text = "~/.qherd/staging"
+    cpus: Annotated[int, Meta(ge=1)] | None = None
+    memory: Size | None = None
+    share_quantum: Size = Size(1 << 30)
+
+
+class Retention(Struct, frozen=True, forbid_unknown_fields=True):
+    events: Duration = Duration(7 * 86_400)
+    history: Duration = Duration(90 * 86_400)
+
+
+class Settings(Struct, frozen=True):
+    clusters: dict[str, ClusterSettings]
+    """Always has `local`."""
+    defaults: ClusterSettings
+    retention: Retention
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    defaults: dict[str, Any] = {}
+    clusters: dict[str, Any] = {}
+    retention: dict[str, Any] = {}
+
+
+_LOCAL_ONLY = {"cpus", "memory", "share_quantum"}
+_LOCAL_KEYS = _LOCAL_ONLY | {"interval", "max_jobs"}
+
+
+def read_config(path: Path) -> str:
+    """A missing file is an empty one."""
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise Invalid(f"{path} is larger than the limit of 1 MB")
+        return path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return ""
+    except UnicodeDecodeError as error:
+        raise Invalid(f"{path} is not UTF-8 text ({error}); save it as UTF-8") from error
+    except OSError as error:
+        raise Invalid(f"cannot read {path}: {error.strerror}") from error
+
+
+def load_settings(path: Path) -> Settings:
+    text = read_config(path)
+    try:
+        return parse_settings(text)
+    except Invalid as error:
+        raise Invalid(f"{path}: {error}") from error
+
+
+def parse_settings(text: str) -> Settings:
+    try:
+        file = _convert(tomllib.loads(text), _File, "")
+    except tomllib.TOMLDecodeError as error:
+        raise Invalid(f"not valid TOML: {error}") from error
+    defaults = _convert(file.defaults, ClusterSettings, "defaults")
+    tables = {LOCAL: {}, **file.clusters}
+    return Settings(
+        clusters={name: _cluster(name, table, file.defaults) for name, table in tables.items()},
+        defaults=msgspec.structs.replace(defaults, ssh=None),
+        retention=_convert(file.retention, Retention, "retention"),
+    )
+
+
+def _cluster(name: str, table: Any, defaults: dict[str, Any]) -> ClusterSettings:
+    where = f"clusters.{name}"
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name == "any":
+        raise Invalid(
+            f"{name!r} cannot name a cluster: use up to 64 letters, digits, '_', '.' and '-', "
+            "and not the word 'any'"
+        )
+    if not isinstance(table, dict):
+        raise Invalid(f"{where}: expected a table, written [{where}]")
+    if name == LOCAL:
+        defaults = {key: value for key, value in defaults.items() if key in _LOCAL_KEYS}
+    settings = _convert(defaults | table, ClusterSettings, where)
+    if name == LOCAL and (misplaced := table.keys() - _LOCAL_KEYS):
+        raise Invalid(f"{where}.{min(misplaced)}: the embedded cluster has no such setting")
+    if name != LOCAL and (misplaced := table.keys() & _LOCAL_ONLY):
+        raise Invalid(f"{where}.{min(misplaced)}: only the cluster `local` has this setting")
+    if settings.ssh and not re.fullmatch(r"[^\s\x00-\x1f-][^\s\x00-\x1f]*", settings.ssh):
+        raise Invalid(
+            f"{where}.ssh: {settings.ssh!r} is not one destination; write an alias, user@host "
+            "or ssh://user@host:port, and put options in your SSH configuration"
+        )
+    return settings
+
+
+def _convert(table: dict[str, Any], kind: type[Table], where: str) -> Table:
+    try:
+        return msgspec.convert(table, kind, dec_hook=_quantity)
+    except msgspec.ValidationError as error:
+        cause, _, path = str(error).partition(" - at `$")
+        if unknown := re.fullmatch("Object contains unknown field `(.*)`", cause, re.DOTALL):
+            path = f".{unknown[1]}"
+            cause = f"unknown key; the keys here are {', '.join(kind.__struct_fields__)}"
+        raise Invalid(f"{(where + path.rstrip('`')).lstrip('.')}: {cause}") from error
+
+
+def _quantity(kind: type, value: object) -> object:
+    if kind is Duration:
+        return Duration(parse_duration(str(value)))
+    if not (size := parse_size(str(value))):
+        raise Invalid("the size must be more than zero")
+    return Size(size)

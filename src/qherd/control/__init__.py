@@ -1,0 +1,1 @@
+"""The loops that join clusters, the cache and the store."""

@@ -1,0 +1,34 @@
+"""A command as an argument list, and its answer. Only the transport turns these into shell text."""
+
+from msgspec import Struct
+
+from qherd.model.errors import SchedulerError
+
+
+class Command(Struct, frozen=True):
+    argv: tuple[str, ...]
+    env: dict[str, str] = {}
+    stdin_path: str | None = None
+    """A file on the cluster to read as standard input."""
+    required: bool = False
+    """If it exits with an error, the round trip stops there and raises `SchedulerError`."""
+
+
+class Reply(Struct, frozen=True):
+    status: int
+    stdout: bytes
+    stderr: bytes = b""
+
+    @property
+    def text(self) -> str:
+        return self.stdout.decode(errors="replace")
+
+    @property
+    def complaint(self) -> str:
+        return self.stderr.decode(errors="replace").strip()
+
+    def failure(self, program: str) -> SchedulerError:
+        words = (self.complaint or self.text.strip())[-1000:]
+        return SchedulerError(
+            f"{program} exited with status {self.status}: {words or 'no message'}"
+        )

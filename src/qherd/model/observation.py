@@ -1,0 +1,52 @@
+"""What one look at a cluster asks for and yields."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from qherd.model.cluster import Node, Queue
+from qherd.model.job import Job
+
+
+class Scope(IntEnum):
+    """Each scope includes the ones before it."""
+
+    OWN_JOBS = 1
+    ROUTINE = 2
+    """Queues and nodes too."""
+    EVERYTHING = 3
+    """Everyone's jobs too."""
+
+
+class Observation(Struct, frozen=True, kw_only=True):
+    """Provably whole: a job in scope that is not here is not in the queue."""
+
+    jobs: list[Job]
+    queues: list[Queue] | None = None
+    """Null when not asked for. Job counts are left to the cache, and so are CPU and GPU totals
+    where the nodes name their queues."""
+    nodes: list[Node] | None = None
+    others_hidden: bool = False
+    """The site may be keeping other users' jobs from this account."""
+
+
+class Site(Struct, frozen=True, kw_only=True):
+    """What was learnt about a cluster on connecting to it."""
+
+    scheduler: str
+    version: str | None = None
+    user: str
+    home: str
+    clock_offset: float = 0
+    """The cluster's clock minus ours, in seconds."""
+    accounting_lag: float = 0
+    """How long after a job leaves the queue its outcome may still turn up."""
+
+
+class Excerpt(Struct, frozen=True):
+    """Part of a file that may still be growing."""
+
+    offset: int
+    data: bytes
+    size: int | None
+    """Of the whole file; null while it does not exist."""

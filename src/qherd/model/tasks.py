@@ -1,0 +1,36 @@
+"""Sets of array task numbers, written like `1-9:2,20`."""
+
+import re
+from collections.abc import Iterable
+
+from qherd.model.errors import Invalid
+
+_PART = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", re.ASCII)
+
+
+def task_ranges(text: str) -> list[range]:
+    ranges = []
+    for part in text.split(","):
+        match = _PART.fullmatch(part)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise Invalid(f"{text[:80]!r} is not a set of tasks; write one like 1-100 or 0-9:3,20")
+        ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    return ranges
+
+
+def count_tasks(text: str) -> int:
+    return sum(map(len, task_ranges(text)))
+
+
+def task_set(text: str | None) -> set[int]:
+    return set().union(*task_ranges(text)) if text else set()
+
+
+def fold_tasks(tasks: Iterable[int]) -> str:
+    runs: list[list[int]] = []
+    for task in sorted(tasks):
+        if runs and runs[-1][1] == task - 1:
+            runs[-1][1] = task
+        else:
+            runs.append([task, task])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

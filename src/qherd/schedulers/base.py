@@ -1,0 +1,111 @@
+"""What an adapter provides. It builds argument lists and parses bytes; it does no I/O."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import ClassVar, Generic, TypeVar
+
+from qherd.config import ClusterSettings
+from qherd.model.command import Command, Reply
+from qherd.model.job import Job
+from qherd.model.observation import Observation, Scope
+from qherd.model.request import Action, Options, Receipt, Stream, Submission
+
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True)
+class Query(Generic[Answer]):
+    """One round trip. `parse` raises `SchedulerError` unless the replies are provably whole."""
+
+    commands: Sequence[Command]
+    parse: Callable[[list[Reply]], Answer]
+
+
+class Scheduler(ABC):
+    """Made anew for each connection. Every `now` is by the cluster's clock."""
+
+    name: ClassVar[str]
+    programs: ClassVar[frozenset[str]]
+    """The keys that a cluster's `commands` may have."""
+    ignored_variables: ClassVar[tuple[str, ...]] = ()
+    """Prefixes of the user's variables that would change what a query or an action does."""
+    ignored_at_submit: ClassVar[tuple[str, ...]] = ()
+    site_variables: ClassVar[tuple[str, ...]] = ()
+    """Prefixes of the variables that tell the scheduler's commands where their server is."""
+    task_variable: ClassVar[str]
+    """Holds an array task's number inside the job."""
+
+    accounting_lag: float = 0
+    """Seconds that an outcome may take to reach `outcomes`; zero where none ever will."""
+
+    def __init__(
+        self, cluster: str, user: str, version: str | None, settings: ClusterSettings
+    ) -> None:
+        self.cluster = cluster
+        self.user = user
+        self.version = version
+        self.settings = settings
+
+    @classmethod
+    @abstractmethod
+    def identify(cls) -> Query[str | None]:
+        """The version, if the commands on the path are this scheduler's. None is `required`."""
+
+    def survey(self) -> Query[None]:
+        """Learns, once a connection, how the site has set the scheduler up."""
+        return Query((), lambda _: None)
+
+    @abstractmethod
+    def observe(self, scope: Scope, now: datetime) -> Query[Observation]:
+        """Below `Scope.EVERYTHING`, the jobs are this user's alone."""
+
+    @abstractmethod
+    def outcomes(self, jobs: Sequence[Job], now: datetime) -> Query[list[Job]]:
+        """The latest attempt of each record with these jobs' ids or parents.
+
+        Records of older jobs that had the same id may be among them; the caller sorts them out.
+        """
+
+    @abstractmethod
+    def part_id(self, parent: str, tasks: str) -> str:
+        """The id of some tasks of an array, in a form that `act` takes."""
+
+    @abstractmethod
+    def explain(self, job: Job) -> str | None:
+        """Why a queued job waits, in plain words; null if its reason is not a known one."""
+
+    @abstractmethod
+    def output_path(self, job: Job, stream: Stream) -> str | None:
+        """Relative to the home directory unless absolute."""
+
+    @classmethod
+    @abstractmethod
+    def directives(cls, script: str, native: Sequence[str] = ()) -> Options:
+        """What the script's own lines, then the native arguments, ask for. Never raises."""
+
+    @abstractmethod
+    def submit_command(self, submission: Submission, script_path: str) -> Command:
+        """Raises `Invalid` for what this scheduler cannot take exactly as given.
+
+        The command runs in the submission's directory, with its variables exported. The path
+        holds the token.
+        """
+
+    @abstractmethod
+    def read_receipt(self, reply: Reply) -> Receipt:
+        """Any verdict but `ACCEPTED` is checked with `find` before it is believed."""
+
+    @abstractmethod
+    def find(self, tokens: Sequence[str], since: datetime) -> Query[dict[str, str]]:
+        """The job id for each token that is in this user's queue or accounting."""
+
+    @abstractmethod
+    def act(self, action: Action, ids: Sequence[str]) -> Query[dict[str, str]]:
+        """The scheduler's complaint about each id that it turned down. Ids are of listed jobs,
+        of their parents, or from `part_id`."""
+
+    @abstractmethod
+    def set_offline(self, nodes: Sequence[str], reason: str | None) -> Command:
+        """Keeps new jobs off the nodes or, with no reason, lets them back."""

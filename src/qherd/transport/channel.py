@@ -1,0 +1,23 @@
+"""Ways to reach a POSIX shell that reads a script from standard input."""
+
+from collections.abc import Sequence
+
+
+class Channel:
+    """This machine. `SshChannel` overrides each method."""
+
+    remote = False
+    logins = 0
+
+    async def shell_argv(self) -> Sequence[str]:
+        return ["/bin/sh"]
+
+    def is_busy(self, complaint: str) -> bool:
+        """Whether a shell failed to start only because too many others are open."""
+        return False
+
+    async def report_silence(self) -> None:
+        """A command passed its deadline, so the connection may be half open."""
+
+    async def close(self) -> None:
+        pass
