@@ -1,0 +1,86 @@
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.labs import slurm as slurm_lab
+from tests.labs import sshd as sshd_lab
+from tests.labs.daemons import which
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def require(condition, reason):
+    """Skips where a real server cannot run, except under CI, where that is a failure."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def require_programs(*programs):
+    missing = [program for program in programs if not which(program)]
+    require(not missing, f"not installed: {', '.join(missing)}")
+
+
+def require_root():
+    require(os.geteuid() == 0, "only root can do this")
+
+
+def sample(path):
+    """Output recorded at real sites. It belongs to others, so it is not in the repository."""
+    default = Path(__file__).parents[2] / "shared" / "samples"
+    found = Path(os.environ.get("QHERD_SAMPLES", default), path)
+    if not found.exists():
+        pytest.skip("recordings from real sites are not at hand; QHERD_SAMPLES names their folder")
+    return found
+
+
+@contextlib.contextmanager
+def lab_directory():
+    """Short enough for sockets, and open to everyone as munged demands; pytest's are neither."""
+    root = Path(tempfile.mkdtemp(prefix="qh", dir="/tmp"))
+    root.chmod(0o755)
+    try:
+        yield root
+    finally:
+        shutil.rmtree(root, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def running_slurm(**options):
+    require_programs(*slurm_lab.PROGRAMS)
+    if options.get("accounting"):
+        require_programs(*slurm_lab.ACCOUNTING_PROGRAMS)
+    with lab_directory() as root:
+        lab = slurm_lab.Slurm(root, **options)
+        try:
+            yield lab.start()
+        finally:
+            lab.stop()
+
+
+@contextlib.contextmanager
+def running_sshd(**options):
+    require_programs(*sshd_lab.PROGRAMS, options.get("shell", "bash"))
+    with lab_directory() as root:
+        lab = sshd_lab.Sshd(root, **options)
+        try:
+            yield lab.start()
+        finally:
+            lab.stop()
+
+
+@pytest.fixture
+def start_sshd():
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(running_sshd(**options))
+
+
+@pytest.fixture
+def start_slurm():
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(running_slurm(**options))

@@ -1,0 +1,1 @@
+"""Private, real servers on loopback for the tests and the benchmarks."""
