@@ -11,6 +11,8 @@ from qherd.model.errors import Invalid
 
 # A socket's path holds about 104 bytes, and OpenSSH needs some 45 of them for its own names.
 _LONGEST_SOCKET_DIRECTORY = 58
+ALREADY_RUNNING = 75
+"""The exit status of a server that found another one on this machine."""
 
 
 class Holder(msgspec.Struct, frozen=True):

@@ -111,6 +111,16 @@ class Check(Struct, frozen=True):
     remedy: str | None = None
 
 
+class NewCluster(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Each field but the name is the configuration key of the same name."""
+
+    name: str
+    ssh: str | None = None
+    ssh_config: str | None = None
+    scheduler: str | None = None
+    setup: str | None = None
+
+
 class ServerInfo(Struct, frozen=True, kw_only=True):
     version: str
     pid: int

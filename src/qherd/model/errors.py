@@ -31,6 +31,10 @@ class ServerUnavailable(QherdError):
     """The client could not reach or start a qherd server."""
 
 
+class ConnectionBroken(ServerUnavailable):
+    """The server may or may not have carried out the request."""
+
+
 class ClusterError(QherdError):
     """Talking to a cluster failed, which says nothing about its jobs."""
 

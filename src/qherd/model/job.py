@@ -1,7 +1,7 @@
 """A job, as a scheduler reports it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
 
@@ -87,10 +87,14 @@ class JobDetail(Struct, frozen=True, kw_only=True):
     """The part that decides the overall state."""
     states: dict[JobState, int]
     explanation: str | None = None
+    """In plain words, why it waits or how it ended."""
 
 
-def count_states(parts: Sequence[Job]) -> dict[JobState, int]:
-    counts: Counter[JobState] = Counter()
+def count_states(
+    parts: Sequence[Job], others: Mapping[JobState, int] | None = None
+) -> dict[JobState, int]:
+    """Tasks in each state. The first state is that of the whole."""
+    counts = Counter(others)
     for part in parts:
         counts[part.state] += part.tasks
     return {state: counts[state] for state in JobState if counts[state]}

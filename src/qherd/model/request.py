@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+LARGEST_SCRIPT = 4 << 20
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Stream = Literal["stdout", "stderr"]
 
@@ -25,6 +26,11 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Task numbers, such as `1-100`."""
     array_limit: Count | None = None
     """The most tasks that run at once."""
+
+
+def overlaid(under: Options, over: Options) -> Options:
+    fields = Options.__struct_fields__
+    return Options(**{name: getattr(over, name) or getattr(under, name) for name in fields})
 
 
 class Caller(Struct, frozen=True, forbid_unknown_fields=True):

@@ -23,7 +23,9 @@ def count_tasks(text: str) -> int:
 
 
 def task_set(text: str | None) -> set[int]:
-    return set().union(*task_ranges(text)) if text else set()
+    if not text:
+        return set()
+    return {int(text)} if text.isdecimal() else set().union(*task_ranges(text))
 
 
 def fold_tasks(tasks: Iterable[int]) -> str:

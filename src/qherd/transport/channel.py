@@ -19,5 +19,15 @@ class Channel:
     async def report_silence(self) -> None:
         """A command passed its deadline, so the connection may be half open."""
 
+    def holds_interactive_login(self) -> bool:
+        return False
+
+    def allow_login(self) -> None:
+        """A person has stepped in, so one more attempt is in order."""
+
+    async def login_argv(self) -> list[str] | None:
+        """What a person runs in their terminal to log in; null if there is no need."""
+        return None
+
     async def close(self) -> None:
         pass

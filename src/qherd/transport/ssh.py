@@ -72,18 +72,21 @@ class SshChannel(Channel):
         await self._end_own_master()
         self.allow_login()
 
+    def holds_interactive_login(self) -> bool:
+        return not self._opened_unasked.exists() and self._own.exists()
+
     def allow_login(self) -> None:
-        """A person has stepped in, so one more attempt is in order."""
         self._refusal.unlink(missing_ok=True)
         self._hang_ups = 0
 
     async def login_argv(self) -> list[str] | None:
-        """What a person runs in their terminal to log in; null if there is a connection."""
         async with self._connecting:
             if _is_listening(self._master) or _is_listening(self._own):
                 return None
             self._opened_unasked.unlink(missing_ok=True)
-            return self._master_argv(await self._effective_config(), "BatchMode=no")
+            # Banners may explain what to type, so they are shown.
+            config = await self._effective_config()
+            return self._master_argv(config, "BatchMode=no", "LogLevel=INFO")
 
     async def _find_master(self) -> Path:
         if _is_listening(self._own):
@@ -139,10 +142,10 @@ class SshChannel(Channel):
     def _needs_login(self, cause: str) -> NeedsLogin:
         return NeedsLogin(f"{cause.rstrip('.')}; run `qherd login {self._name}`")
 
-    def _master_argv(self, config: dict[str, str], mode: str) -> list[str]:
+    def _master_argv(self, config: dict[str, str], *mode: str) -> list[str]:
         self._own.unlink(missing_ok=True)
         options = [
-            mode,
+            *mode,
             _control_path(self._own),
             "ControlMaster=yes",
             # With ControlPersist, a jump host's complaints are thrown away.

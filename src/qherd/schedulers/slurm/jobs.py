@@ -76,6 +76,8 @@ def parse_row(cluster: str, row: bytes) -> Job:
     # A job that is cancelled while it waits is given a start time, but no nodes.
     ran = state in STARTED or (not queued and nodes not in _ABSENT)
     exit_code, signal = values.exit_status(status, state) if ended and ran else (None, None)
+    # An ended job keeps the reason for which it last waited, which no longer holds.
+    is_moot = state is JobState.CANCELLED and not reason.startswith("DependencyNever")
     return Job(
         cluster=cluster,
         id=job_id,
@@ -84,7 +86,7 @@ def parse_row(cluster: str, row: bytes) -> Job:
         queue=intern(queue),
         state=state,
         native_state=intern(word),
-        reason=None if reason in _ABSENT else intern(reason),
+        reason=None if is_moot or reason in _ABSENT else intern(reason),
         exit_code=exit_code,
         signal=signal,
         submitted_at=epoch(submit),

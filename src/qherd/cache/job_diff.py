@@ -1,0 +1,211 @@
+"""How a whole listing changes what is known of a cluster's jobs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from qherd.cache.evidence import Evidence, concluded
+from qherd.cache.identity import PartId, is_expected, is_same_job, narrowed, transitions
+from qherd.cache.snapshot import Absence, Snapshot
+from qherd.model.job import ENDED, QUEUED, Job, JobState
+from qherd.model.tasks import task_set
+
+LINGER = timedelta(minutes=5)
+ACCOUNTING_OUTAGE = timedelta(hours=6)
+_AWAITED = "no longer in the queue; its outcome is not known yet"
+_GONE = "left the queue with no record of how it ended"
+
+
+class JobDiff:
+    """Made from a listing, it names the jobs that `departed`; `conclude` then takes the evidence.
+
+    `expected` are jobs that qherd had submitted before the listing began.
+    """
+
+    def __init__(
+        self,
+        old: Snapshot,
+        listed: Sequence[Job],
+        *,
+        user: str,
+        everyone: bool,
+        expected: Sequence[Job],
+        part_id: PartId,
+        at: datetime,
+    ) -> None:
+        self._old, self._user, self._part_id, self._at = old, user, part_id, at
+        if not everyone:
+            listed = [job for job in listed if job.user == user]
+        self._listed = {job.id: job for job in listed}
+        known = old.jobs | {job_id: absence.job for job_id, absence in old.awaited.items()}
+        known |= {job.id: job for job in expected if self._is_unseen(job)}
+
+        self.jobs = known | self._listed
+        self.awaited: dict[str, Absence] = {}
+        self.unlisted_since: dict[str, datetime] = {}
+        self.events: list[tuple[str, Job]] = []
+        self.saved: list[Job] = []
+        self.removed: list[str] = []
+        self.ended: list[Job] = []
+        self._departed: list[tuple[Job, datetime]] = []
+
+        changed = [job for job in listed if (was := known.get(job.id)) is not job and was != job]
+        vanished = [job for job_id, job in known.items() if job_id not in self._listed]
+        if not everyone:
+            self._carry_over_others()
+            vanished = [job for job in vanished if job.user == user]
+        arrays: defaultdict[str, list[Job]] = defaultdict(list)
+        for job in changed:
+            before = known.get(job.id)
+            if before is None and job.parent and job.array_tasks:
+                arrays[job.parent].append(job)
+            else:
+                self._follow(before, job)
+        self.saved += changed
+        self._retire(self._follow_tasks(arrays, vanished))
+
+    @property
+    def departed(self) -> list[Job]:
+        return [job for job, _ in self._departed]
+
+    def conclude(self, records: Sequence[Job] | None, cancelled: Sequence[Job], lag: float) -> None:
+        """`records` is null if the accounting could not be asked; `cancelled` is qherd's doing."""
+        accounting = Evidence(records or (), self._part_id)
+        own_doing = Evidence(cancelled, self._part_id)
+        patience = ACCOUNTING_OUTAGE if records is None else timedelta(seconds=lag)
+        for job, since in self._departed:
+            is_replaced = job.id in self._listed
+            # One absence is never enough, unless the id has passed to another job.
+            is_overdue = is_replaced or (since < self._at and self._at - since >= patience)
+            if not is_replaced:
+                self._drop(job.id)
+            for part, record in accounting.match(job):
+                for piece, cancellation in own_doing.match(part):
+                    outcome = _outcome(piece, record, bool(cancellation), is_overdue)
+                    if outcome is None:
+                        self._await(piece, since)
+                    else:
+                        self._end(piece, outcome)
+
+    def _is_unseen(self, expected: Job) -> bool:
+        """An earlier poll may have listed it already, or an older job with its id."""
+        sent_at = expected.submitted_at
+        return all(
+            part.ended_at and sent_at and part.ended_at < sent_at - timedelta(seconds=2)
+            for part in self._old.parts(expected.parent or expected.id)
+        )
+
+    def _carry_over_others(self) -> None:
+        for job_id, absence in self._old.awaited.items():
+            if absence.job.user != self._user and job_id not in self._listed:
+                self.awaited[job_id] = absence
+                self.jobs[job_id] = self._old.jobs[job_id]
+        self.unlisted_since = {
+            job_id: since
+            for job_id, since in self._old.unlisted_since.items()
+            if self.jobs[job_id].user != self._user
+        }
+
+    def _follow(self, before: Job | None, job: Job) -> None:
+        is_announced = before and is_expected(before) and before.user == job.user
+        if before and not (is_announced or is_same_job(before, job)):
+            if before.state not in ENDED:
+                self._depart(before, before.id)
+            before = None
+        if job.state in ENDED:
+            self.ended.append(job)
+        cluster = self._old.cluster
+        # The first sight of a queue is where events start from, not thousands of submissions.
+        looked_before = cluster.observed_at if job.user == self._user else cluster.all_observed_at
+        if before or looked_before:
+            self.events += [(kind, job) for kind in transitions(before, job)]
+
+    def _follow_tasks(self, arrays: dict[str, list[Job]], vanished: list[Job]) -> list[Job]:
+        """Tasks move between rows as they start or are requeued. Returns the untouched rows."""
+        untouched = []
+        sources: defaultdict[str, dict[int, Job]] = defaultdict(dict)
+        for row in vanished:
+            if row.parent in arrays and row.array_tasks:
+                sources[row.parent] |= dict.fromkeys(task_set(row.array_tasks), row)
+            else:
+                untouched.append(row)
+        for parent, rows in arrays.items():
+            source_of = sources[parent]
+            old_rows = {row.id: row for row in source_of.values()}
+            for row in rows:
+                moved: defaultdict[str | None, list[int]] = defaultdict(list)
+                for task in task_set(row.array_tasks):
+                    source = source_of.pop(task, None)
+                    moved[source.id if source else None].append(task)
+                for source_id, tasks in moved.items():
+                    before = (
+                        narrowed(old_rows[source_id], tasks, self._part_id) if source_id else None
+                    )
+                    self._follow(before, narrowed(row, tasks, self._part_id))
+            left: defaultdict[str, list[int]] = defaultdict(list)
+            for task, row in source_of.items():
+                left[row.id].append(task)
+            for row in old_rows.values():
+                if len(left[row.id]) == row.tasks:
+                    untouched.append(row)
+                    continue
+                self._drop(row.id)
+                if left[row.id] and row.state not in ENDED:
+                    self._depart(narrowed(row, left[row.id], self._part_id), row.id)
+        return untouched
+
+    def _retire(self, vanished: list[Job]) -> None:
+        expired = []
+        parents = {job.parent for job in self._listed.values()} if vanished else set()
+        for job in vanished:
+            if job.state in ENDED:
+                since = self.unlisted_since[job.id] = self._old.unlisted_since.get(job.id, self._at)
+                if self._at - since >= LINGER or job.user != self._user:
+                    expired.append(job)
+            elif is_expected(job) and job.id in parents:
+                self._drop(job.id)
+            else:
+                self._depart(job, job.id)
+        if not expired:
+            return
+        # One's own array is dropped whole or not at all, so that it can always be summed up.
+        expired_ids = {job.id for job in expired}
+        kept = {job.parent for job in self.jobs.values() if job.id not in expired_ids}
+        for job in expired:
+            if not (job.parent and job.parent in kept and job.user == self._user):
+                del self.unlisted_since[job.id]
+                self._drop(job.id)
+
+    def _depart(self, job: Job, known_as: str) -> None:
+        absence = self._old.awaited.get(known_as)
+        self._departed.append((job, absence.since if absence else self._at))
+
+    def _drop(self, job_id: str) -> None:
+        if self.jobs.pop(job_id, None):
+            self.removed.append(job_id)
+
+    def _await(self, job: Job, since: datetime) -> None:
+        self.awaited[job.id] = Absence(job, since)
+        self.jobs[job.id] = replace(job, state=JobState.UNKNOWN, reason=_AWAITED, deadline_at=None)
+        self.saved.append(job)
+
+    def _end(self, before: Job, job: Job) -> None:
+        self.events += [(kind, job) for kind in transitions(before, job)]
+        self.ended.append(job)
+        if job.id not in self._listed:
+            self.jobs[job.id] = job
+            self.saved.append(job)
+
+
+def _outcome(job: Job, record: Job | None, was_cancelled: bool, is_overdue: bool) -> Job | None:
+    if record:
+        ended = concluded(job, record)
+        # Some schedulers record a deleted job as one that a signal happened to kill.
+        killed = was_cancelled and ended.state is JobState.FAILED
+        return replace(ended, state=JobState.CANCELLED) if killed else ended
+    cleared = replace(job, expected_start_at=None, deadline_at=None)
+    if was_cancelled and (is_overdue or job.state in QUEUED):
+        return replace(cleared, state=JobState.CANCELLED, reason=None)
+    return replace(cleared, state=JobState.GONE, reason=_GONE) if is_overdue else None

@@ -1,0 +1,1 @@
+"""Decisions as functions of values, the time among them. No I/O."""

@@ -1,0 +1,1 @@
+"""What outlives the server: the last state, events, history and work."""

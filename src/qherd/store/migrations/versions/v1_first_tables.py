@@ -1,0 +1,53 @@
+"""The first tables."""
+
+from alembic import op
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Text
+
+revision = "1"
+down_revision = None
+
+
+def upgrade() -> None:
+    row_id = BigInteger().with_variant(Integer(), "sqlite")
+    op.create_table(
+        "records",
+        *(Column(name, Text, primary_key=True) for name in ("cluster", "kind", "key")),
+        Column("body", LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "events",
+        Column("seq", row_id, primary_key=True, autoincrement=False),
+        Column("at", Double, nullable=False),
+        Column("kind", Text, nullable=False),
+        Column("cluster", Text),
+        Column("body", LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "ended_jobs",
+        *(Column(name, Text, primary_key=True) for name in ("cluster", "id")),
+        Column("submitted_at", Double, primary_key=True),
+        Column("at", Double, nullable=False),
+        *(Column(name, Text) for name in ("parent", "queue")),
+        *(Column(name, Text, nullable=False) for name in ("user", "state")),
+        Column("body", LargeBinary, nullable=False),
+        Index("ended_jobs_by_time", "at"),
+        Index("ended_jobs_by_user", "user", "at"),
+        Index("ended_jobs_by_parent", "cluster", "parent"),
+    )
+    op.create_table(
+        "queue_samples",
+        Column("at", Double, primary_key=True),
+        *(Column(name, Text, primary_key=True) for name in ("cluster", "queue")),
+        Column("body", LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "work",
+        Column("number", row_id, primary_key=True, autoincrement=False),
+        *(Column(name, Text, nullable=False) for name in ("owner", "state")),
+        *(Column(name, Text) for name in ("key", "cluster")),
+        Column("ended_at", Double),
+        Column("body", LargeBinary, nullable=False),
+        Column("private", LargeBinary),
+        Index("work_by_key", "owner", "key", unique=True),
+        Index("work_by_end", "ended_at"),
+    )

@@ -1,0 +1,136 @@
+"""Reading the store. Each method blocks, and may run in any thread."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.json import Decoder
+from sqlalchemy import ColumnElement, Engine, Select, Table, and_, false, func, or_, select, true
+
+from qherd.model.cluster import Cluster, Node, Queue, QueueSample
+from qherd.model.job import Job
+from qherd.model.work import Order, Work
+from qherd.store import tables
+from qherd.store.database import transaction
+
+Record = TypeVar("Record")
+Stored = TypeVar("Stored", Cluster, Job, Queue, Node)
+_VALUES_A_QUERY = 10_000
+
+
+class Page(Struct, frozen=True):
+    limit: int | None = None
+    offset: int = 0
+
+
+class Reader:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def records(self, cluster: str, kind: type[Stored]) -> list[Stored]:
+        columns = tables.records.c
+        where = (columns.cluster == cluster, columns.kind == kind.__name__.lower())
+        return self._decoded(select(columns.body).where(*where), kind)
+
+    def event_range(self) -> tuple[int, int]:
+        """The numbers of the oldest and the newest event; (1, 0) before there is any."""
+        seq = tables.events.c.seq
+        with transaction(self._engine) as connection:
+            first = connection.scalar(select(func.min(seq)))
+            return first or 1, connection.scalar(select(func.max(seq))) or 0
+
+    def events(
+        self,
+        *,
+        after: int | None,
+        through: int,
+        limit: int,
+        kinds: Collection[str] = (),
+        clusters: Collection[str] = (),
+    ) -> list[tuple[int, str, str | None, bytes]]:
+        """The first after a number, or else the last; in order either way."""
+        columns = tables.events.c
+        query = select(columns.seq, columns.kind, columns.cluster, columns.body).where(
+            columns.seq <= through,
+            columns.seq > (after or 0),
+            *_among(tables.events, kind=kinds, cluster=clusters),
+        )
+        order = columns.seq.desc() if after is None else columns.seq
+        with transaction(self._engine) as connection:
+            rows = connection.execute(query.order_by(order).limit(limit))
+            return sorted((seq, kind, cluster, body) for seq, kind, cluster, body in rows)
+
+    def ended_jobs(
+        self,
+        page: Page,
+        *,
+        accounts: Mapping[str, str | None] | None,
+        since: datetime | None = None,
+        **among: Collection[str],
+    ) -> list[Job]:
+        """The newest first. `accounts` keeps only those of each cluster's own account."""
+        columns = tables.ended_jobs.c
+        query = select(columns.body).where(
+            _since(columns.at, since), *_among(tables.ended_jobs, **among)
+        )
+        if accounts is not None:
+            own = (and_(columns.cluster == name, columns.user == u) for name, u in accounts.items())
+            query = query.where(columns.user.in_(set(accounts.values())), or_(false(), *own))
+        return self._decoded(_paged(query.order_by(columns.at.desc()), page), Job)
+
+    def ended_parts(self, cluster: str, job_id: str) -> list[Job]:
+        """Every ended job that has had this id or parent, the oldest first."""
+        columns = tables.ended_jobs.c
+        found = []
+        for column in (columns.id, columns.parent):
+            query = select(columns.body).where(columns.cluster == cluster, column == job_id)
+            found += self._decoded(query.order_by(columns.submitted_at), Job)
+        return found
+
+    def queue_samples(
+        self, page: Page, since: datetime | None, **among: Collection[str]
+    ) -> list[QueueSample]:
+        table = tables.queue_samples
+        query = select(table.c.body).where(_since(table.c.at, since), *_among(table, **among))
+        return self._decoded(_paged(query.order_by(table.c.at.desc()), page), QueueSample)
+
+    def orders(self) -> list[Order]:
+        columns = tables.work.c
+        unfinished = select(columns.private).where(columns.ended_at.is_(None))
+        return self._decoded(unfinished.order_by(columns.number), Order)
+
+    def last_work_number(self) -> int:
+        with transaction(self._engine) as connection:
+            return connection.scalar(select(func.max(tables.work.c.number))) or 0
+
+    def work(self, page: Page, **among: Collection[str]) -> list[Work]:
+        """The newest first."""
+        query = select(tables.work.c.body).where(*_among(tables.work, **among))
+        return self._decoded(_paged(query.order_by(tables.work.c.number.desc()), page), Work)
+
+    def work_with(self, column: str, values: Sequence[Any], **among: Collection[str]) -> list[Work]:
+        starts = range(0, len(values), _VALUES_A_QUERY)
+        batches = ({column: values[start : start + _VALUES_A_QUERY]} for start in starts)
+        return [work for batch in batches for work in self.work(Page(), **batch, **among)]
+
+    def _decoded(self, query: Select[Any], kind: type[Record]) -> list[Record]:
+        with transaction(self._engine) as connection:
+            return list(
+                map(
+                    Decoder(kind).decode,
+                    connection.scalars(query.execution_options(yield_per=2000)),
+                )
+            )
+
+
+def _among(table: Table, **choices: Collection[str]) -> list[ColumnElement[bool]]:
+    return [table.c[name].in_(list(values)) for name, values in choices.items() if values]
+
+
+def _since(column: ColumnElement[float], since: datetime | None) -> ColumnElement[bool]:
+    return column >= since.timestamp() if since else true()
+
+
+def _paged(query: Select[Any], page: Page) -> Select[Any]:
+    return query.limit(page.limit).offset(page.offset)
