@@ -1,0 +1,305 @@
+"""Queues jobs by cores and memory shares, first come first served."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import psutil
+from msgspec.structs import replace
+
+from qherd.config import ClusterSettings
+from qherd.local.job_files import JobFiles, Spec
+from qherd.local.listing import HOST, Rows
+from qherd.model.cluster import LOCAL, Node, NodeStatus, Queue
+from qherd.model.errors import Invalid
+from qherd.model.job import Job, JobState
+from qherd.model.observation import Observation
+from qherd.model.request import Action, Options, Submission
+from qherd.model.tasks import fold_tasks, task_set
+from qherd.model.units import format_size, now
+
+KEPT_DAYS = 30
+
+
+class _LiveJob:
+    """A job that still has a task to run or running."""
+
+    def __init__(self, files: JobFiles, spec: Spec, user: str) -> None:
+        self.files, self.spec = files, spec
+        self.rows = Rows(files, spec, user)
+        launched = files.launched_tasks()
+        self.held = task_set(spec.held) - launched
+        self.pending = spec.all_tasks - launched - self.held - task_set(spec.withdrawn)
+        self.running = {
+            task: files.start_of(task).get("started_at", time.time())
+            for task in launched
+            if files.ending(task) is None
+        }
+        self.cancelling: set[int] = set()
+        self.reason = "Priority"
+
+    def save(self, withdrawn: set[int], reason: str | None = None) -> None:
+        self.spec = replace(
+            self.spec,
+            held=fold_tasks(self.held),
+            withdrawn=fold_tasks(withdrawn | task_set(self.spec.withdrawn)),
+            withdrawn_reason=reason,
+        )
+        self.files.save(self.spec)
+
+
+class Engine:
+    def __init__(self, root: Path, settings: ClusterSettings, user: str) -> None:
+        self._root, self._user = root, user
+        self._cpus = settings.cpus or os.cpu_count() or 1
+        self._quantum = settings.share_quantum
+        self._memory = settings.memory or psutil.virtual_memory().total
+        self._shares = max(self._memory // self._quantum, 1)
+        self._offline_file = root / "offline"
+        self._notify: Callable[[], None] | None = None
+        root.mkdir(0o700, exist_ok=True)
+        everything = self._all_files()
+        self._last_id = int(everything[-1].id) if everything else 0
+        self._live = {f.id: _LiveJob(f, f.spec(), user) for f in everything if not f.is_over}
+
+    def start(self, notify: Callable[[], None]) -> None:
+        self._notify = notify
+        for job in self._live.values():
+            for task in job.running:
+                self._watch(job, task, None)
+        self.schedule()
+
+    @property
+    def is_running(self) -> bool:
+        return self._notify is not None
+
+    def close(self) -> None:
+        """Running tasks carry on under their runners."""
+        self._notify = None
+
+    def describe(self, submission: Submission) -> list[str]:
+        """Raises `Invalid` for what could never run here."""
+        options = submission.options
+        refusals = {
+            "has no scheduler to pass native options to": submission.native,
+            f"has only the queue `{LOCAL}`": options.queue not in (None, LOCAL),
+            "is one node": (options.nodes or 1) > 1,
+            "does not hand out GPUs": options.gpus,
+            f"has only {self._cpus} cores": (options.cpus or 1) > self._cpus,
+            f"has only {format_size(self._shares * self._quantum)} of memory": (
+                self._shares_of(options) > self._shares
+            ),
+            f"has no directory {submission.directory}": not Path(submission.directory).is_dir(),
+        }
+        for cause, applies in refusals.items():
+            if applies:
+                raise Invalid(f"this machine, the cluster `{LOCAL}`, {cause}")
+        first_line = os.fsdecode(submission.script.partition(b"\n")[0])
+        interpreter = first_line[2:].strip().split(None, 1) if first_line[:2] == "#!" else []
+        return [*(interpreter or ["/bin/sh"]), submission.script_name]
+
+    def enqueue(self, submission: Submission, task_variable: str | None) -> str:
+        spec = Spec(
+            token=submission.token,
+            name=submission.options.name or submission.script_name,
+            options=submission.options,
+            interpreter=self.describe(submission)[:-1],
+            directory=submission.directory,
+            task_variables=["QHERD_TASK_ID", *filter(None, [task_variable])],
+            after=submission.after,
+            after_any=submission.after_any,
+            submitted_at=now(),
+        )
+        self._last_id += 1
+        files = JobFiles(self._root / str(self._last_id))
+        environment = (submission.inherited or {}) | {"PWD": spec.directory} | submission.env
+        files.create(spec, submission.script, environment)
+        self._live[files.id] = _LiveJob(files, spec, self._user)
+        return files.id
+
+    def find(self, tokens: Sequence[str]) -> dict[str, str]:
+        ids = {files.spec().token: files.id for files in self._all_files()}
+        return {token: ids[token] for token in tokens if token in ids}
+
+    def observe(self) -> Observation:
+        """Only what is active; `outcomes` has the rest."""
+        jobs = []
+        for job in self._live.values():
+            jobs += [job.rows.running(t, at, t in job.cancelling) for t, at in job.running.items()]
+            if job.pending:
+                jobs.append(job.rows.of(job.pending, JobState.PENDING, job.reason))
+            if job.held:
+                jobs.append(job.rows.of(job.held, JobState.HELD, "Held"))
+        cpus, shares = self._in_use()
+        offline = self._offline_reason()
+        node = Node(
+            cluster=LOCAL,
+            name=HOST,
+            status=NodeStatus.UP,
+            native_state="offline" if offline else "busy" if cpus else "idle",
+            reason=offline,
+            schedulable=not offline,
+            queues=(LOCAL,),
+            cpus=self._cpus,
+            used_cpus=cpus,
+            memory=int(self._memory),
+            used_memory=shares * self._quantum,
+        )
+        queue = Queue(cluster=LOCAL, name=LOCAL, up=True, default=True, max_nodes=1)
+        return Observation(jobs=jobs, queues=[queue], nodes=[node])
+
+    def outcomes(self, jobs: Sequence[Job]) -> list[Job]:
+        wanted: dict[str, set[int]] = {}
+        for job in jobs:
+            wanted.setdefault(job.parent or job.id, set()).update(task_set(job.array_tasks))
+        return [row for job_id, tasks in wanted.items() for row in self._ended(job_id, tasks)]
+
+    def act(self, action: Action, ids: Sequence[str]) -> dict[str, str]:
+        complaints = {}
+        for named in ids:
+            job_id, _, chosen = named.partition("_")
+            if not (job := self._live.get(job_id)):
+                complaints[named] = "it has already ended"
+                continue
+            tasks = task_set(chosen.strip("[]")) or job.spec.all_tasks
+            withdrawn = set()
+            if action is Action.CANCEL:
+                withdrawn = tasks & (job.pending | job.held)
+                job.pending, job.held = job.pending - tasks, job.held - tasks
+                for task in tasks.intersection(job.running):
+                    job.files.cancel(task)
+                    job.cancelling.add(task)
+            elif action is Action.HOLD:
+                job.pending, job.held = job.pending - tasks, job.held | (job.pending & tasks)
+            else:
+                job.pending, job.held = job.pending | (job.held & tasks), job.held - tasks
+            job.save(withdrawn)
+        self.schedule()
+        return complaints
+
+    def set_offline(self, reason: str | None) -> None:
+        self._offline_file.write_text(reason or "")
+        self.schedule()
+
+    def sweep(self) -> None:
+        """The newest job always stays, so that no id is used twice."""
+        horizon = time.time() - KEPT_DAYS * 86_400
+        over = [files.path for files in self._all_files()[:-1] if files.is_over]
+        for path in (*over, *self._root.glob(".*")):
+            if path.stat().st_mtime < horizon:
+                shutil.rmtree(path, ignore_errors=True)
+
+    def _all_files(self) -> list[JobFiles]:
+        paths = [path for path in self._root.iterdir() if re.fullmatch(r"\d+", path.name)]
+        return [JobFiles(path) for path in sorted(paths, key=lambda path: int(path.name))]
+
+    def _offline_reason(self) -> str | None:
+        return self._offline_file.read_text() or None if self._offline_file.exists() else None
+
+    def _ended(self, job_id: str, tasks: set[int]) -> list[Job]:
+        """With no tasks named, all of them."""
+        files = JobFiles(self._root / job_id)
+        if not (job_id.isdecimal() and files.path.exists()):
+            return []
+        spec = files.spec()
+        rows, tasks = Rows(files, spec, self._user), tasks or spec.all_tasks
+        withdrawn = tasks & task_set(spec.withdrawn)
+        endings = {task: files.ending(task) for task in tasks - withdrawn}
+        ended = [rows.ended(task, ending) for task, ending in endings.items() if ending]
+        if withdrawn:
+            ended.append(rows.of(withdrawn, JobState.CANCELLED, spec.withdrawn_reason))
+        return ended
+
+    def _shares_of(self, options: Options) -> int:
+        return -(-(options.memory or 1) // self._quantum)
+
+    def _in_use(self) -> tuple[int, int]:
+        busy = [(len(job.running), job.spec.options) for job in self._live.values() if job.running]
+        return (
+            sum(count * (options.cpus or 1) for count, options in busy),
+            sum(count * self._shares_of(options) for count, options in busy),
+        )
+
+    def schedule(self) -> None:
+        if self._notify is None:
+            return
+        used_cpus, used_shares = self._in_use()
+        blocker = "Offline" if self._offline_reason() else None
+        for job in list(self._live.values()):
+            options = job.spec.options
+            cpus, shares = options.cpus or 1, self._shares_of(options)
+            while job.pending and (reason := self._impediment(job) or blocker) is None:
+                # A job that no longer fits, since the settings shrank, runs alone.
+                fits = used_cpus + cpus <= self._cpus and used_shares + shares <= self._shares
+                if used_cpus and not fits:
+                    reason, blocker = "Resources", "Priority"
+                    break
+                self._launch(job, min(job.pending))
+                used_cpus, used_shares = used_cpus + cpus, used_shares + shares
+            if job.pending:
+                job.reason = reason or "Priority"
+            elif not (job.running or job.held):
+                job.files.mark_over()
+                del self._live[job.files.id]
+        self._notify()
+
+    def _impediment(self, job: _LiveJob) -> str | None:
+        spec = job.spec
+        if any(other in self._live for other in spec.after + spec.after_any):
+            return "Dependency"
+        if spec.after and not job.files.launched_tasks():
+            for other in spec.after:
+                if {row.state for row in self._ended(other, set())} != {JobState.COMPLETED}:
+                    withdrawn, job.pending, job.held = job.pending | job.held, set(), set()
+                    job.save(withdrawn, f"job {other}, which it depends on, did not complete")
+                    return "Dependency"
+        limit = spec.options.array_limit
+        return "ArrayLimit" if limit and len(job.running) >= limit else None
+
+    def _launch(self, job: _LiveJob, task: int) -> None:
+        job.pending.remove(task)
+        job.running[task] = time.time()
+        runner = None
+        # A failure shows as a runner that is not there, which ends the task as lost.
+        with contextlib.suppress(OSError):
+            runner = job.files.launch(task, job.spec)
+        self._watch(job, task, runner, is_adopted=False)
+
+    def _watch(
+        self,
+        job: _LiveJob,
+        task: int,
+        runner: "subprocess.Popen[bytes] | None",
+        is_adopted: bool = True,
+    ) -> None:
+        loop = asyncio.get_running_loop()
+
+        def wait() -> None:
+            with contextlib.suppress(OSError):
+                job.files.wait(task)
+            if runner:
+                runner.wait()
+            with contextlib.suppress(RuntimeError):
+                loop.call_soon_threadsafe(self._finish, job, task, is_adopted)
+
+        threading.Thread(target=wait, daemon=True).start()
+
+    def _finish(self, job: _LiveJob, task: int, is_adopted: bool) -> None:
+        if self._notify is None:
+            return
+        del job.running[task]
+        if job.files.ending(task) is None:
+            notes = job.files.start_of(task)
+            if notes or not is_adopted or task in job.cancelling:
+                job.files.give_up(task, notes)
+            else:
+                # The last server was killed before the runner had its order.
+                job.pending.add(task)
+        self.schedule()
