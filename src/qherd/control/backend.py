@@ -1,8 +1,7 @@
 """How the control loops see a cluster, whatever runs it."""
 
-import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 
 from qherd.config import ClusterSettings
@@ -18,7 +17,7 @@ class Backend(ABC):
     """Any method that talks to the cluster may raise `ClusterError`."""
 
     is_embedded = False
-    """Looking costs nothing, and `changed` says when there is something to see."""
+    """Looking costs nothing, and `on_change` says when there is something to see."""
 
     def __init__(self, name: str, settings: ClusterSettings, channel: Channel) -> None:
         self.name = name
@@ -26,11 +25,10 @@ class Backend(ABC):
         self.channel = channel
         self.shell = Shell(channel, settings)
         self.files = Files(self.shell.sessions)
-        self.changed = asyncio.Event()
 
     @abstractmethod
-    async def connect(self) -> Site:
-        """Cheap while the connection lasts."""
+    async def connect(self, renew: bool = False) -> Site:
+        """Cheap once it has succeeded, unless `renew` is given after a failed poll."""
 
     @abstractmethod
     async def observe(self, scope: Scope) -> Observation: ...
@@ -73,6 +71,10 @@ class Backend(ABC):
     @abstractmethod
     async def sweep(self, unsettled: Collection[str]) -> None:
         """Clears away what old submissions left behind, sparing these tokens."""
+
+    def on_change(self, notify: Callable[[], None]) -> None:
+        """For a backend that knows when its jobs change."""
+        return
 
     def warnings(self) -> list[str]:
         return []

@@ -38,8 +38,8 @@ class SchedulerBackend(Backend):
         self._in_doubt = False
         self._connecting = asyncio.Lock()
 
-    async def connect(self) -> Site:
-        return (await self._connected()).site
+    async def connect(self, renew: bool = False) -> Site:
+        return (await self._connected(renew)).site
 
     async def identify(self) -> tuple[type[Scheduler], str | None]:
         """The scheduler and its version, asking for all kinds in one round trip."""
@@ -61,7 +61,7 @@ class SchedulerBackend(Backend):
 
     async def observe(self, scope: Scope) -> Observation:
         try:
-            connection = await self._connected(renew=True)
+            connection = await self._connected()
             query = connection.scheduler.observe(scope, _cluster_now(connection))
             return await self._ask(connection.scheduler, query, urgent=True)
         except ClusterError:

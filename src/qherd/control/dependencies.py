@@ -1,0 +1,63 @@
+"""Whether work may go yet, given what it has to follow."""
+
+from msgspec import Struct
+
+from qherd.control.ledger import Ledger
+from qherd.control.references import References
+from qherd.model.errors import ClusterError, NotFound
+from qherd.model.work import Detail, Order, WorkState, split_ref
+
+
+class Clearance(Struct, frozen=True):
+    after: tuple[str, ...] = ()
+    after_any: tuple[str, ...] = ()
+    """Job ids left for the scheduler to wait on, so that the chain needs no running qherd."""
+    waits_for: str | None = None
+    failed: str | None = None
+
+
+class Dependencies:
+    """Good for one pass: it looks each reference up once."""
+
+    def __init__(self, references: References, ledger: Ledger) -> None:
+        self._references, self._ledger = references, ledger
+        self._details: dict[str, Detail | None] = {}
+
+    async def clear(self, order: Order) -> Clearance:
+        request = order.request
+        native: dict[bool, list[str]] = {True: [], False: []}
+        waits_for = None
+        for must_succeed, refs in ((True, request.after), (False, request.after_any)):
+            for ref in refs:
+                detail = await self._detail(ref)
+                if detail and detail.ended:
+                    if must_succeed and detail.state is not WorkState.COMPLETED:
+                        return Clearance(failed=f"{ref}, which it depends on, is {detail.state}")
+                elif detail and (job_id := self._native_id(detail, order)):
+                    native[must_succeed].append(job_id)
+                else:
+                    waits_for = f"it depends on {ref}"
+        return Clearance(tuple(native[True]), tuple(native[False]), waits_for)
+
+    async def _detail(self, ref: str) -> Detail | None:
+        if ref not in self._details:
+            try:
+                [self._details[ref]] = await self._references.details([ref], search=False)
+            except (NotFound, ClusterError):
+                self._details[ref] = None
+        return self._details[ref]
+
+    def _native_id(self, detail: Detail, order: Order) -> str | None:
+        if work := detail.work:
+            # A job that may be run again under another id cannot be named yet.
+            other = self._ledger.orders.get(work.id)
+            is_last = other and work.attempt > work.retries and not other.earlier
+            cluster, job_id = work.cluster, work.job if is_last else None
+        else:
+            assert detail.job
+            (cluster, named), job = split_ref(detail.ref), detail.job.job
+            is_whole = job.parent and job.parent.startswith(named)
+            job_id = job.parent if is_whole else job.id if job.id.startswith(named) else None
+            job_id = None if job.tasks > 1 and not is_whole else job_id
+        is_listed = detail.state is not WorkState.UNKNOWN
+        return job_id if order.request.clusters == (cluster,) and is_listed else None

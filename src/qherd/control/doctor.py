@@ -1,0 +1,63 @@
+"""Tries each step of reaching a cluster, up to the first that fails."""
+
+from collections.abc import Awaitable, Callable
+
+from qherd.control.poller import Poller
+from qherd.control.scheduler_backend import SchedulerBackend
+from qherd.model.cluster import Check, ClusterStatus
+from qherd.model.errors import ClusterError, NeedsLogin, SchedulerError
+from qherd.model.observation import Scope
+
+
+async def examine(poller: Poller) -> list[Check]:
+    backend, settings = poller.backend, poller.backend.settings
+    ssh = f"ssh {f'-F {settings.ssh_config} ' if settings.ssh_config else ''}{settings.ssh}"
+
+    async def connection() -> str:
+        backend.channel.allow_login()
+        await backend.channel.shell_argv()
+        return f"connected to {settings.ssh}"
+
+    async def shell() -> str:
+        backend.shell.forget_account()
+        account = await backend.shell.account()
+        return f"commands run as {account.user}"
+
+    async def scheduler() -> str:
+        assert isinstance(backend, SchedulerBackend)
+        kind, version = await backend.identify()
+        return f"{kind.name} {version or '(as configured; it gave no version)'}"
+
+    async def poll() -> str:
+        await poller.refresh(Scope.EVERYTHING, spaced=False)
+        cluster, known = poller.cluster, poller.snapshot
+        if cluster.status is not ClusterStatus.OK:
+            raise SchedulerError(cluster.error)
+        counts = f"{len(known.queues)} queues, {len(known.nodes)} nodes and {len(known.jobs)} jobs"
+        return f"{counts} in {cluster.poll_seconds:.2f} s"
+
+    steps: list[tuple[str, Callable[[], Awaitable[str]], str]] = [
+        ("ssh", connection, f"Make `{ssh}` work from this machine: check its name, port and VPN."),
+        ("shell", shell, "Correct `setup`, or keep your profile from prompting or exiting."),
+        (
+            "scheduler",
+            scheduler,
+            "Set `setup` (such as `module load slurm`), or give paths in `commands`.",
+        ),
+        (
+            "poll",
+            poll,
+            "If the scheduler is down, qherd recovers by itself. If the command is a site's "
+            "wrapper, name the real one in `commands`. If it is only slow, raise `timeout`.",
+        ),
+    ]
+    checks = []
+    for step, attempt, remedy in steps[3 if backend.is_embedded else 0 if settings.ssh else 1 :]:
+        try:
+            checks.append(Check(step, True, await attempt()))
+        except NeedsLogin as error:
+            return [*checks, Check(step, False, str(error), f"Run `qherd login {poller.name}`.")]
+        except ClusterError as error:
+            return [*checks, Check(step, False, str(error), remedy)]
+    remedy = "Correct the cluster's settings, or ask its administrators."
+    return checks + [Check("settings", False, text, remedy) for text in poller.cluster.warnings]

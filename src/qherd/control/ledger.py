@@ -1,0 +1,133 @@
+"""All unfinished work, changed only by way of the store."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from qherd.control.journal import Journal
+from qherd.model.change import Change
+from qherd.model.errors import NotFound
+from qherd.model.event import Event
+from qherd.model.units import now
+from qherd.model.work import Order, Work, WorkState, work_number
+
+
+def amended(order: Order, **changes: object) -> Order:
+    """The order with these fields of its public record changed."""
+    return replace(order, work=replace(order.work, **changes))
+
+
+def finished(order: Order, state: WorkState, reason: str | None) -> Order:
+    return amended(order, state=state, reason=reason, ended_at=now())
+
+
+def unsent(order: Order, reason: str | None = None) -> Order:
+    """Back in line. Only for an order that provably has no live job."""
+    if order.cancel:
+        return finished(order, WorkState.CANCELLED, "cancelled before it was submitted")
+    [sole, *others] = order.request.clusters
+    return amended(
+        replace(order, token=None, sent_at=None, seen=None),
+        state=WorkState.WAITING,
+        reason=reason,
+        cluster=None if others else sole,
+        job=None,
+        exit_code=None,
+        states={},
+        submitted_at=None,
+    )
+
+
+class Ledger:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.orders = {order.work.id: order for order in journal.reader.orders()}
+        """The oldest first."""
+        self._last_number = journal.reader.last_work_number()
+        self._editing = asyncio.Lock()
+        self.changed = asyncio.Event()
+
+    async def add(self, drafts: Sequence[Order], owner: str) -> list[Work]:
+        """A draft whose key was used before yields that work instead."""
+        return await asyncio.shield(self._add(drafts, owner))
+
+    async def with_keys(self, keys: Sequence[str], owner: str) -> dict[str | None, Work]:
+        found = await asyncio.to_thread(self._journal.reader.work_with, "key", keys, owner=[owner])
+        return {work.key: work for work in found}
+
+    async def _add(self, drafts: Sequence[Order], owner: str) -> list[Work]:
+        async with self._editing:
+            by_key = await self.with_keys([d.work.key for d in drafts if d.work.key], owner)
+            added: list[Order] = []
+            result = []
+            for draft in drafts:
+                work = by_key.get(draft.work.key) if draft.work.key else None
+                if work is None:
+                    added.append(amended(draft, id=f"w{self._last_number + len(added) + 1}"))
+                    work = by_key[draft.work.key] = added[-1].work
+                result.append(work)
+            await self._commit(added)
+            self._last_number += len(added)
+            return result
+
+    async def edit(
+        self, ids: Iterable[str], change: Callable[[Order], Order | None]
+    ) -> list[Order]:
+        """Applies `change` to each order as it stands by then, in one transaction."""
+        return await asyncio.shield(self._edit(list(ids), change))
+
+    async def _edit(self, ids: list[str], change: Callable[[Order], Order | None]) -> list[Order]:
+        async with self._editing:
+            current = (self.orders[work_id] for work_id in ids if work_id in self.orders)
+            edited = [new for old in current if (new := change(old)) and new != old]
+            await self._commit(edited)
+        if any(order.work.ended_at for order in edited):
+            await self._journal.erase_traces()
+        return edited
+
+    def note(self, work_id: str, **changes: object) -> None:
+        """For what is worked out afresh after a restart, such as why work waits."""
+        if order := self.orders.get(work_id):
+            self.orders[work_id] = amended(order, **changes)
+
+    async def get(self, ids: Sequence[str]) -> list[Work]:
+        found = {i: self.orders[i].work for i in ids if i in self.orders}
+        if numbers := [work_number(i) or 0 for i in ids if i not in found]:
+            stored = await asyncio.to_thread(self._journal.reader.work_with, "number", numbers)
+            found |= {work.id: work for work in stored}
+        try:
+            return [found[work_id] for work_id in ids]
+        except KeyError as missing:
+            raise NotFound(f"there is no work {missing}; `qherd work` lists it all") from None
+
+    async def _commit(self, orders: list[Order]) -> None:
+        if not orders:
+            return
+        at = now()
+        events = [
+            Event(at=at, kind=kind, cluster=o.work.cluster, subject=o.work.id, work=o.work)
+            for o in orders
+            for kind in _event_kinds(self.orders.get(o.work.id), o.work)
+        ]
+
+        def publish() -> None:
+            for order in orders:
+                self.orders[order.work.id] = order
+                if order.work.ended_at:
+                    del self.orders[order.work.id]
+            self.changed.set()
+
+        await self._journal.commit(Change(orders=orders, events=events), publish)
+
+
+def _event_kinds(old: Order | None, new: Work) -> list[str]:
+    if old is None:
+        return ["work.created"]
+    happened = {
+        "work.submitted": new.job and not old.work.job,
+        "work.unsettled": new.state is WorkState.UNSETTLED and new.state is not old.work.state,
+        "work.retried": new.attempt > old.work.attempt,
+        "work.ended": new.ended_at,
+    }
+    return [kind for kind, applies in happened.items() if applies]

@@ -1,0 +1,277 @@
+"""Keeps one cluster's snapshot current, independently of every other cluster."""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+
+import structlog
+from msgspec.structs import replace
+
+from qherd.cache.job_diff import JobDiff
+from qherd.cache.snapshot import Snapshot
+from qherd.cache.update import apply_poll, status_events
+from qherd.control.backend import Backend
+from qherd.control.journal import Journal
+from qherd.model.change import Change
+from qherd.model.cluster import Cluster, ClusterStatus, Node, Queue
+from qherd.model.errors import ClusterError, NeedsLogin, QherdError, SchedulerError, Unreachable
+from qherd.model.job import Job, JobState
+from qherd.model.observation import Scope, Site
+from qherd.model.units import now
+from qherd.planning.cadence import Cadence
+
+log = structlog.get_logger()
+
+_FIRST_POLL_PATIENCE = 10.0
+_RESTORED_PATIENCE = 1.5
+_CANCELLATIONS_KEPT = timedelta(hours=12)
+
+
+class Poller:
+    def __init__(
+        self, backend: Backend, journal: Journal, snapshot: Snapshot, on_poll: Callable[[], None]
+    ) -> None:
+        self.backend = backend
+        self.snapshot = snapshot
+        self.site: Site | None = None
+        self.resources_seen_at: datetime | None = None
+        self.attempts = 0
+        self._journal = journal
+        self._on_poll = on_poll
+        self._cadence = Cadence(backend.settings, backend.is_embedded)
+        self._expected: dict[str, Job] = {}
+        self._cancelled: list[tuple[datetime, Job]] = []
+        self._accounting_error: str | None = None
+        self._waiters: list[tuple[Scope, asyncio.Future[None]]] = []
+        self._wake = asyncio.Event()
+        self._tried = asyncio.Event()
+        patience = _RESTORED_PATIENCE if snapshot.cluster.observed_at else _FIRST_POLL_PATIENCE
+        self._patient_until = time.monotonic() + patience
+
+    @property
+    def name(self) -> str:
+        return self.backend.name
+
+    @property
+    def cluster(self) -> Cluster:
+        """As it stands now: data also goes stale when a poll hangs or the machine sleeps."""
+        cluster, interval = self.snapshot.cluster, self._cadence.interval
+        cluster = replace(
+            cluster,
+            interval=interval,
+            logins=self.backend.channel.logins,
+            warnings=self._warnings(),
+        )
+        if cluster.status is ClusterStatus.OK and cluster.observed_at:
+            allowed = 2 * max(interval, cluster.poll_seconds or 0) + 10
+            if (now() - cluster.observed_at).total_seconds() > allowed:
+                return replace(
+                    cluster, status=ClusterStatus.STALE, error="the next poll is overdue"
+                )
+        return cluster
+
+    async def first_look(self, patience: float | None = None) -> None:
+        """Waits a little for the first poll, so that a server that has just started is useful."""
+        if not self._tried.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(
+                    self._tried.wait(), patience or self._patient_until - time.monotonic()
+                )
+
+    async def refresh(self, scope: Scope, *, spaced: bool = True) -> None:
+        """Returns when a poll that begins after this call has succeeded or failed."""
+        if self.backend.settings.scope == "mine":
+            scope = min(scope, Scope.ROUTINE)
+        done = asyncio.get_running_loop().create_future()
+        self._waiters.append((scope, done))
+        self._cadence.request(scope, time.monotonic(), spaced=spaced)
+        self._wake.set()
+        await done
+
+    def note_reader(self) -> None:
+        self._cadence.note_reader(time.monotonic())
+        self._wake.set()
+
+    def note_action(self) -> None:
+        if self.backend.is_embedded:
+            self._cadence.request(Scope.EVERYTHING, time.monotonic(), spaced=False)
+        else:
+            self._cadence.note_action(time.monotonic())
+        self._wake.set()
+
+    def expect(self, jobs: Iterable[Job]) -> None:
+        """From the next poll on, these jobs' absence counts as their having left the queue."""
+        self._expected |= {job.parent or job.id: job for job in jobs}
+        self.note_action()
+
+    def expects(self, job_id: str) -> bool:
+        return job_id in self._expected
+
+    def note_cancelled(self, jobs: Iterable[Job]) -> None:
+        self._cancelled += [(now(), replace(job, state=JobState.CANCELLED)) for job in jobs]
+
+    def retract_cancelled(self, jobs: Iterable[Job]) -> None:
+        ids = {job.id for job in jobs}
+        self._cancelled = [(at, job) for at, job in self._cancelled if job.id not in ids]
+
+    async def run(self) -> None:
+        self.backend.on_change(self.note_action)
+        try:
+            while True:
+                self._wake.clear()
+                due, scope = self._cadence.next_poll(time.monotonic())
+                if (pause := due - time.monotonic()) > 0:
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(self._wake.wait(), pause + 0.001)
+                else:
+                    await self._attempt(scope)
+        finally:
+            self._tried.set()
+            _release(self._waiters)
+
+    async def _attempt(self, scope: Scope) -> None:
+        served = [waiter for waiter in self._waiters if waiter[0] <= scope]
+        self._waiters = [waiter for waiter in self._waiters if waiter[0] > scope]
+        self._cadence.begin(scope, time.monotonic())
+        try:
+            await self._poll(scope)
+        except QherdError as error:
+            await self._fail(error)
+        except Exception as error:
+            log.exception("poll failed unexpectedly", cluster=self.name)
+            await self._fail(SchedulerError(f"cannot make sense of the answer: {error!r}"))
+        finally:
+            _release(served)
+        self.attempts += 1
+        self._tried.set()
+        self._on_poll()
+
+    async def _poll(self, scope: Scope) -> None:
+        backend, old = self.backend, self.snapshot
+        expected = list(self._expected.values())
+        self.site = site = await backend.connect(renew=True)
+        began_at, began = now(), time.monotonic()
+        observation = await backend.observe(scope)
+        everyone = scope is Scope.EVERYTHING
+        diff = await asyncio.to_thread(
+            JobDiff,
+            old,
+            observation.jobs,
+            user=site.user,
+            everyone=everyone,
+            expected=expected,
+            part_id=backend.part_id,
+            at=began_at,
+        )
+        records = await self._look_up(diff.departed) if diff.departed else []
+        self._cancelled = [c for c in self._cancelled if began_at - c[0] < _CANCELLATIONS_KEPT]
+        cancelled = [job for _, job in self._cancelled] if diff.departed else []
+        cluster = replace(
+            old.cluster,
+            scheduler=site.scheduler,
+            version=site.version,
+            user=site.user,
+            status=ClusterStatus.OK,
+            error=None,
+            observed_at=began_at,
+            all_observed_at=began_at if everyone else old.cluster.all_observed_at,
+            polls=old.cluster.polls + 1,
+        )
+
+        def conclude() -> tuple[Snapshot, Change]:
+            diff.conclude(records, cancelled, site.accounting_lag)
+            return apply_poll(old, cluster, observation, diff, now())
+
+        new, change = await asyncio.to_thread(conclude)
+
+        def publish() -> None:
+            took = time.monotonic() - began
+            self.snapshot = dataclasses.replace(new, cluster=replace(cluster, poll_seconds=took))
+            self._cadence.succeeded(scope, took)
+            if scope > Scope.OWN_JOBS:
+                self.resources_seen_at = began_at
+            for job in expected:
+                self._expected.pop(job.parent or job.id, None)
+
+        await self._journal.commit(change, publish)
+        if old.cluster.status is not ClusterStatus.OK:
+            log.info(
+                "cluster is ok", cluster=self.name, scheduler=site.scheduler, jobs=len(new.jobs)
+            )
+        if any(a.since == began_at and a.job.user == site.user for a in new.awaited.values()):
+            self.note_action()
+
+    async def _look_up(self, departed: list[Job]) -> list[Job] | None:
+        try:
+            records = await self.backend.outcomes(departed)
+        except SchedulerError as error:
+            self._accounting_error = f"the outcome of ended jobs cannot be looked up: {error}"
+            return None
+        self._accounting_error = None
+        return records
+
+    async def _fail(self, error: QherdError) -> None:
+        status = ClusterStatus.STALE
+        if isinstance(error, NeedsLogin):
+            status = ClusterStatus.NEEDS_LOGIN
+        elif isinstance(error, Unreachable):
+            status = ClusterStatus.UNREACHABLE
+        self._cadence.failed(time.monotonic(), network=status is ClusterStatus.UNREACHABLE)
+        before = self.snapshot.cluster
+        cluster = replace(before, status=status, error=str(error))
+
+        def publish() -> None:
+            self.snapshot = dataclasses.replace(self.snapshot, cluster=cluster)
+
+        events = list(status_events(before, cluster, now()))
+        if events:
+            log.warning("poll failed", cluster=self.name, status=status.value, error=str(error))
+        if events and isinstance(error, ClusterError):
+            with contextlib.suppress(QherdError):
+                await self._journal.commit(Change(cluster=cluster, events=events), publish)
+        publish()
+
+    def _warnings(self) -> tuple[str, ...]:
+        snapshot, warnings = self.snapshot, self.backend.warnings()
+        if snapshot.watched and snapshot.cluster.observed_at:
+            missing = sorted(snapshot.watched - snapshot.queues.keys())
+            warnings += [f"the watched queue {name} does not exist" for name in missing]
+        if self._accounting_error and snapshot.awaited:
+            warnings.append(self._accounting_error)
+        return tuple(warnings)
+
+
+def _release(waiters: list[tuple[Scope, asyncio.Future[None]]]) -> None:
+    for _, done in waiters:
+        if not done.done():
+            done.set_result(None)
+
+
+async def restore(backend: Backend, journal: Journal) -> Snapshot:
+    """The last stored state, marked stale. It is dropped if the name now means another cluster."""
+    settings, name, reader = backend.settings, backend.name, journal.reader
+    watched = None if settings.queues is None else frozenset(settings.queues)
+    blank = Cluster(name=name, scheduler=settings.scheduler, ssh=settings.ssh)
+    [stored] = await asyncio.to_thread(reader.records, name, Cluster) or [blank]
+    if stored.ssh != blank.ssh or settings.scheduler not in (None, stored.scheduler):
+        await journal.commit(Change(cluster=blank, forget=True), lambda: None)
+        return Snapshot(blank, watched=watched)
+
+    def load() -> Snapshot:
+        cluster = replace(stored, status=ClusterStatus.STALE, error=None, polls=0)
+        jobs = {job.id: job for job in reader.records(name, Job)}
+        if settings.scope == "mine":
+            cluster = replace(cluster, all_observed_at=None)
+            jobs = {job.id: job for job in jobs.values() if job.user == cluster.user}
+        return Snapshot(
+            cluster,
+            jobs=jobs,
+            queues={queue.name: queue for queue in reader.records(name, Queue)},
+            nodes={node.name: node for node in reader.records(name, Node)},
+            watched=watched,
+        )
+
+    return await asyncio.to_thread(load)

@@ -1,0 +1,133 @@
+"""Finds where waiting work can go now, from the clusters' snapshots."""
+
+from collections import Counter
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
+
+from msgspec import Struct
+
+from qherd.cache.snapshot import Snapshot
+from qherd.control.fleet import Fleet
+from qherd.control.poller import Poller
+from qherd.model.cluster import ClusterStatus
+from qherd.model.errors import Invalid
+from qherd.model.job import ACTIVE
+from qherd.model.tasks import count_tasks
+from qherd.model.units import now
+from qherd.model.work import Order, WorkState
+from qherd.planning.routing import Offer, choose, make_offers, too_small
+
+_offers: WeakKeyDictionary[Snapshot, dict[str, Offer]] = WeakKeyDictionary()
+
+
+class Route(Struct, frozen=True):
+    poller: Poller
+    queue: str | None
+    why: str | None
+
+
+def size_of(order: Order) -> int:
+    """How many of `max_jobs` it takes up."""
+    if order.work.states:
+        return sum(count for state, count in order.work.states.items() if state in ACTIVE)
+    return count_tasks(order.needs.array) if order.needs.array else 1
+
+
+class Router:
+    """Good for one pass: it counts what it has routed, so that a batch is spread out."""
+
+    def __init__(
+        self, fleet: Fleet, orders: Iterable[Order], full: dict[tuple[str, str | None], str]
+    ) -> None:
+        self._fleet = fleet
+        self._full = full
+        self._ready = {
+            name: poller
+            for name, poller in fleet.pollers.items()
+            if poller.site and poller.cluster.status is ClusterStatus.OK
+        }
+        self._submitted: Counter[str] = Counter()
+        self._promised: Counter[str] = Counter()
+        self._blocked: set[str] = set()
+        for order in orders:
+            if order.sent_at and (cluster := order.work.cluster):
+                self._submitted[cluster] += size_of(order)
+                seen_at = cluster in self._ready and self._ready[cluster].resources_seen_at
+                if seen_at and (order.sent_at > seen_at or order.work.state is WorkState.PENDING):
+                    self._promised[cluster] += _cpus(order)
+
+    def route(self, order: Order) -> Route | str:
+        """A route, or why there is none yet. Raises `Invalid` if there never will be."""
+        request = order.request
+        named = request.queues or (request.queue,)
+        if len(request.clusters) == len(named) == 1:
+            # With nothing to choose, whether the job fits is for the scheduler to say.
+            [cluster], [queue] = request.clusters, named
+            obstacle = self._obstacle(cluster, queue, order)
+            return obstacle or self._take(Route(self._ready[cluster], queue, None), order)
+        usable, not_now, never = [], [], []
+        for cluster in request.clusters:
+            if cluster not in self._ready:
+                not_now.append(self._unready(cluster))
+                continue
+            offers = self._offers_of(
+                cluster, request.queues or (order.needs.queue or "").split(",")
+            )
+            if not offers:
+                never.append(f"{cluster} has no such queue")
+            for offer in offers:
+                queue = offer.queue.name if any(named) else None
+                if cause := too_small(offer, order.needs):
+                    never.append(f"{offer.label} {cause}")
+                elif not offer.queue.up:
+                    not_now.append(f"{offer.label} is not up")
+                elif obstacle := self._obstacle(cluster, queue, order):
+                    not_now.append(obstacle)
+                else:
+                    usable.append(offer)
+        if usable:
+            best, why = choose(usable, order.needs, self._promised)
+            queue = best.queue.name if any(named) else None
+            return self._take(Route(self._ready[best.queue.cluster], queue, why), order)
+        if not_now:
+            return "; ".join(dict.fromkeys(not_now))
+        raise Invalid(f"it fits nowhere: {'; '.join(never)}")
+
+    def _offers_of(self, cluster: str, names: Iterable[str]) -> list[Offer]:
+        snapshot = self._ready[cluster].snapshot
+        if snapshot not in _offers:
+            records = snapshot.queues.values(), snapshot.nodes.values(), snapshot.jobs.values()
+            _offers[snapshot] = make_offers(*records, now())
+        offers = _offers[snapshot]
+        if any(names):
+            return [offers[name] for name in names if name in offers]
+        return [offer for offer in offers.values() if offer.queue.default] or list(offers.values())
+
+    def _obstacle(self, cluster: str, queue: str | None, order: Order) -> str | None:
+        if cluster not in self._ready:
+            return self._unready(cluster)
+        if words := self._full.get((cluster, queue)):
+            return f"{cluster} takes no more jobs for now: {words}"
+        limit, size = self._ready[cluster].backend.settings.max_jobs, size_of(order)
+        if limit and size > limit and len(order.request.clusters) == 1:
+            raise Invalid(f"its {size} tasks are more than the max_jobs of {cluster}, {limit}")
+        if limit and (cluster in self._blocked or self._submitted[cluster] + size > limit):
+            # Later, smaller work must not keep an array out for ever.
+            self._blocked |= {cluster} if size <= limit else set()
+            return f"{cluster} is at its max_jobs of {limit}"
+        return None
+
+    def _unready(self, cluster: str) -> str:
+        if cluster not in self._fleet.pollers:
+            return f"{cluster} is not in the configuration"
+        known = self._fleet.pollers[cluster].cluster
+        return f"{cluster} is {known.status}: {known.error or 'it has not been polled yet'}"
+
+    def _take(self, route: Route, order: Order) -> Route:
+        self._submitted[route.poller.name] += size_of(order)
+        self._promised[route.poller.name] += _cpus(order)
+        return route
+
+
+def _cpus(order: Order) -> int:
+    return size_of(order) * (order.needs.cpus or 1) * (order.needs.nodes or 1)

@@ -1,0 +1,121 @@
+"""The running whole, as the API sees it."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+import structlog
+
+from qherd.control.actions import Actions
+from qherd.control.dispatcher import Dispatcher
+from qherd.control.fleet import Fleet
+from qherd.control.intake import Intake
+from qherd.control.journal import Journal
+from qherd.control.ledger import Ledger
+from qherd.control.logs import Logs
+from qherd.control.references import References
+from qherd.control.uploads import Uploads
+from qherd.control.views import Views
+from qherd.home import Home
+from qherd.model.cluster import ClusterStatus
+from qherd.model.errors import QherdError
+from qherd.model.principal import Principal
+from qherd.model.request import Request
+from qherd.model.work import Detail, Work
+from qherd.store.database import open_database
+
+log = structlog.get_logger()
+
+_FIRST_TIDYING = 5.0
+_TIDYING_INTERVAL = 3600.0
+
+
+class Service:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.journal = journal = Journal(open_database(home.database))
+        self.ledger = ledger = Ledger(journal)
+        self.fleet = fleet = Fleet(home, journal, on_poll=self._after_poll)
+        self.uploads = Uploads(home.state / "uploads")
+        self.references = references = References(fleet, ledger, journal)
+        self.views = Views(fleet, ledger, journal)
+        self.intake = Intake(fleet, ledger, references, self.uploads)
+        self.dispatcher = Dispatcher(fleet, ledger, journal, references, self.uploads)
+        self.actions = Actions(fleet, ledger, references)
+        self.logs = Logs(fleet, references)
+        self.stopping = asyncio.Event()
+        self._keep_logins = False
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await self.fleet.start()
+        loops = (self.fleet.watch_config(), self.dispatcher.run(), self._tidy())
+        tasks = [asyncio.create_task(loop) for loop in loops]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            await self.fleet.close(self._keep_logins)
+            await self.journal.close()
+
+    def stop(self, keep_logins: bool = False) -> None:
+        """Logins are kept for a server that is about to take over."""
+        self._keep_logins = keep_logins
+        self.stopping.set()
+        self.journal.wake_readers()
+
+    def has_duties(self) -> bool:
+        channels = (poller.backend.channel for poller in self.fleet.pollers.values())
+        return bool(self.ledger.orders) or any(c.holds_interactive_login() for c in channels)
+
+    async def submit(
+        self, principal: Principal, requests: Sequence[Request], patience: float
+    ) -> list[Work]:
+        return await self.dispatcher.dispatched(
+            await self.intake.accept(principal, requests), patience
+        )
+
+    async def await_change(self, refs: Sequence[str], patience: float) -> list[Detail]:
+        """Returns at once if any is final, and else when one moves on."""
+
+        def progress(details: list[Detail]) -> list[object]:
+            return [(d.state, d.job and d.job.states, d.work) for d in details]
+
+        first = details = await self.references.details(refs)
+        deadline = asyncio.get_running_loop().time() + patience
+        while not (self.stopping.is_set() or any(detail.is_final for detail in details)):
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await self.journal.changed()
+            except TimeoutError:
+                break
+            details = await self.references.details(refs, search=False)
+            if progress(details) != progress(first):
+                break
+        return details
+
+    def _after_poll(self) -> None:
+        self.views.forget_old_answers()
+        self.ledger.changed.set()
+
+    async def _tidy(self) -> None:
+        await asyncio.sleep(_FIRST_TIDYING)
+        while True:
+            orders = self.ledger.orders.values()
+            tokens = [order.token for order in orders if order.token and not order.work.job]
+            self.uploads.sweep({order.request.inputs for order in orders})
+            chores = [self.journal.prune(self.fleet.settings.retention)]
+            for poller in self.fleet.pollers.values():
+                if poller.cluster.status is ClusterStatus.OK and await self._has_had_work(
+                    poller.name
+                ):
+                    chores.append(poller.backend.sweep(tokens))
+            for outcome in await asyncio.gather(*chores, return_exceptions=True):
+                if isinstance(outcome, QherdError | OSError):
+                    log.warning("cannot tidy up", error=str(outcome))
+            await asyncio.sleep(_TIDYING_INTERVAL)
+
+    async def _has_had_work(self, cluster: str) -> bool:
+        return bool(await self.views.work(clusters=[cluster], limit=1))

@@ -1,0 +1,159 @@
+"""Answers to listings. They read the cache or the store, and never ask a scheduler themselves."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Sequence
+from datetime import datetime
+
+from qherd.cache.query import JobFilter, select_jobs
+from qherd.cache.snapshot import Snapshot
+from qherd.control.fleet import Fleet
+from qherd.control.journal import Journal
+from qherd.control.ledger import Ledger
+from qherd.control.poller import Poller
+from qherd.model.cluster import Cluster, Node, Queue, QueueSample
+from qherd.model.errors import Invalid
+from qherd.model.event import State
+from qherd.model.job import Job
+from qherd.model.observation import Scope
+from qherd.model.work import Work, WorkState
+from qherd.store.reader import Page
+
+_ANSWERS_KEPT = 256
+_ROWS_KEPT = 2_000_000
+_WORK_ENDS = {"refused", "failed", "timeout", "cancelled", "gone", "completed"}
+_WORK_GROUPS: dict[str, set[str]] = {
+    "active": {state.value for state in WorkState} - _WORK_ENDS,
+    "ended": _WORK_ENDS,
+    **{state.value: {state.value} for state in WorkState},
+}
+
+
+class Views:
+    def __init__(self, fleet: Fleet, ledger: Ledger, journal: Journal) -> None:
+        self._fleet, self._ledger, self._journal = fleet, ledger, journal
+        self._answers: OrderedDict[tuple[JobFilter, tuple[Snapshot, ...]], list[Job]] = (
+            OrderedDict()
+        )
+
+    async def look(self, names: Sequence[str], scope: Scope, fresh: bool) -> list[Poller]:
+        pollers = await self._fleet.select(names)
+        for poller in pollers:
+            if scope is Scope.EVERYTHING:
+                poller.note_reader()
+        if fresh:
+            await asyncio.gather(*(poller.refresh(scope) for poller in pollers))
+        for poller in pollers:
+            await poller.first_look()
+        return pollers
+
+    async def look_back(self, names: Sequence[str], scope: Scope, fresh: bool) -> list[Poller]:
+        """As `look`, but the names may be of clusters that have since been removed."""
+        current = {poller.name for poller in await self._fleet.select()}
+        for name in set(names) - current:
+            if not await asyncio.to_thread(self._journal.reader.records, name, Cluster):
+                self._fleet.poller(name)
+        present = [name for name in names if name in current]
+        return await self.look(present, scope, fresh) if present or not names else []
+
+    async def clusters(self, names: Sequence[str], fresh: bool) -> list[Cluster]:
+        return [poller.cluster for poller in await self.look(names, Scope.ROUTINE, fresh)]
+
+    async def queues(self, names: Sequence[str], fresh: bool) -> list[Queue]:
+        return _queues(await self.look(names, Scope.EVERYTHING, fresh))
+
+    async def nodes(self, names: Sequence[str], fresh: bool) -> list[Node]:
+        return _nodes(await self.look(names, Scope.ROUTINE, fresh))
+
+    async def jobs(self, names: Sequence[str], wanted: JobFilter, fresh: bool) -> list[Job]:
+        """The caller must not change the list: it is shared until the next poll."""
+        scope = Scope.EVERYTHING if wanted.everyone or wanted.users else Scope.ROUTINE
+        snapshots = tuple(poller.snapshot for poller in await self.look(names, scope, fresh))
+        key = (wanted, snapshots)
+        if key not in self._answers:
+            self.forget_old_answers()
+            self._answers[key] = select_jobs(snapshots, wanted)
+        self._answers.move_to_end(key)
+        return self._answers[key]
+
+    def forget_old_answers(self) -> None:
+        current = {poller.snapshot for poller in self._fleet.pollers.values()}
+        for key in [key for key in self._answers if not current.issuperset(key[1])]:
+            del self._answers[key]
+        rows = sum(map(len, self._answers.values()))
+        while len(self._answers) >= _ANSWERS_KEPT or rows > _ROWS_KEPT:
+            rows -= len(self._answers.popitem(last=False)[1])
+
+    def state(self, pollers: Sequence[Poller]) -> State:
+        """Takes no turn of the event loop, so nothing can change between `seq` and the rest."""
+        names = {poller.name for poller in pollers} | {None}
+        return State(
+            seq=self._journal.seq,
+            clusters=[poller.cluster for poller in pollers],
+            queues=_queues(pollers),
+            nodes=_nodes(pollers),
+            jobs=[job for poller in pollers for job in poller.snapshot.shown_jobs],
+            work=[o.work for o in self._ledger.orders.values() if o.work.cluster in names],
+        )
+
+    async def history(
+        self,
+        names: Sequence[str],
+        wanted: JobFilter,
+        since: datetime | None,
+        page: Page,
+        fresh: bool,
+    ) -> list[Job]:
+        others_too = wanted.everyone or wanted.users
+        scope = Scope.EVERYTHING if others_too and fresh else Scope.ROUTINE
+        pollers = await self.look_back(names, scope, fresh)
+        accounts = {poller.name: poller.snapshot.cluster.user for poller in pollers}
+        return await asyncio.to_thread(
+            self._journal.reader.ended_jobs,
+            page,
+            accounts=None if others_too else accounts,
+            since=since,
+            cluster=names,
+            user=wanted.users,
+            state=[state.value for state in wanted.states],
+            queue=wanted.queues,
+        )
+
+    async def queue_history(
+        self,
+        names: Sequence[str],
+        queues: Sequence[str],
+        since: datetime | None,
+        page: Page,
+        fresh: bool,
+    ) -> list[QueueSample]:
+        await self.look_back(names, Scope.EVERYTHING if fresh else Scope.ROUTINE, fresh)
+        read = self._journal.reader.queue_samples
+        return await asyncio.to_thread(read, page, since, cluster=names, queue=queues)
+
+    async def work(
+        self,
+        *,
+        clusters: Sequence[str] = (),
+        states: Sequence[str] = (),
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[Work]:
+        """The newest first."""
+        if unknown := set(states) - _WORK_GROUPS.keys():
+            raise Invalid(f"{min(unknown)!r} is not a state; use {', '.join(_WORK_GROUPS)}")
+        wanted = [state for word in states for state in _WORK_GROUPS[word]]
+        read = self._journal.reader.work
+        stored = await asyncio.to_thread(read, Page(limit, offset), cluster=clusters, state=wanted)
+        orders = self._ledger.orders
+        return [orders[work.id].work if work.id in orders else work for work in stored]
+
+
+def _queues(pollers: Sequence[Poller]) -> list[Queue]:
+    snapshots = (poller.snapshot for poller in pollers)
+    return [queue for s in snapshots for queue in s.queues.values() if s.shows(queue)]
+
+
+def _nodes(pollers: Sequence[Poller]) -> list[Node]:
+    snapshots = (poller.snapshot for poller in pollers)
+    return [node for s in snapshots for node in s.nodes.values() if s.shows(node)]
