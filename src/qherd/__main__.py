@@ -1,0 +1,3 @@
+from qherd.cli.main import main
+
+main()

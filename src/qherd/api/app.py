@@ -1,0 +1,78 @@
+"""Puts the routes together."""
+
+from functools import cache
+from typing import Any
+
+import structlog
+from litestar import Litestar, Response, Router
+from litestar.connection import ASGIConnection
+from litestar.datastructures import State
+from litestar.exceptions import HTTPException, ValidationException
+from litestar.handlers import BaseRouteHandler
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.plugins import JsonRenderPlugin
+from litestar.openapi.spec import Components, SecurityScheme
+from litestar.params import QueryParameter
+
+from qherd import __version__
+from qherd.api import events, listings, operation, work
+from qherd.control.service import Service
+from qherd.model.errors import Invalid, QherdError
+
+log = structlog.get_logger()
+
+LARGEST_BODY = 256 << 20
+
+
+def make_app(service: Service) -> Litestar:
+    routes = [*listings.ROUTES, *events.ROUTES, *work.ROUTES, *operation.ROUTES]
+    return Litestar(
+        route_handlers=[
+            Router("/api/v1", route_handlers=routes, guards=[_refuse_unknown_parameters])
+        ],
+        state=State({"service": service}),
+        exception_handlers={Exception: _explain},
+        request_max_body_size=LARGEST_BODY,
+        logging_config=None,
+        openapi_config=OpenAPIConfig(
+            title="qherd",
+            version=__version__,
+            path="/api/v1",
+            render_plugins=[JsonRenderPlugin()],
+            components=Components(
+                security_schemes={"token": SecurityScheme("http", scheme="bearer")}
+            ),
+            security=[{"token": []}],
+        ),
+    )
+
+
+async def _refuse_unknown_parameters(
+    connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler
+) -> None:
+    """A misspelt filter would otherwise quietly match everything."""
+    known = _query_names(handler)
+    if unknown := connection.query_params.keys() - known:
+        raise Invalid(f"unknown parameter {min(unknown)!r}; this route takes {sorted(known)}")
+
+
+@cache
+def _query_names(handler: BaseRouteHandler) -> frozenset[str]:
+    return frozenset(
+        field.kwarg_definition.name or name
+        for name, field in handler.parsed_fn_signature.parameters.items()
+        if isinstance(field.kwarg_definition, QueryParameter)
+    )
+
+
+def _explain(_: object, error: Exception) -> Response[dict[str, object]]:
+    if isinstance(error, QherdError):
+        status, detail = error.http_status, str(error)
+    elif isinstance(error, ValidationException) and isinstance(error.extra, list):
+        status, detail = 400, "; ".join(f"{e.get('key')}: {e['message']}" for e in error.extra)
+    elif isinstance(error, HTTPException):
+        status, detail = error.status_code, error.detail
+    else:
+        log.error("request failed", exc_info=error)
+        status, detail = 500, f"a fault in qherd, which its log describes: {error!r}"
+    return Response({"status_code": status, "detail": detail}, status_code=status)

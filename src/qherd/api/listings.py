@@ -1,0 +1,162 @@
+"""Routes that look."""
+
+from typing import Annotated
+
+from litestar import Response, get
+from litestar.params import FromPath, FromQuery, QueryParameter
+
+from qherd.api.common import (
+    Call,
+    Clusters,
+    Everyone,
+    Fresh,
+    Limit,
+    Names,
+    Offset,
+    Since,
+    Sort,
+    States,
+    in_utc,
+    listing,
+    page_of,
+    service_of,
+)
+from qherd.cache.query import JobFilter, job_states, sort_records, with_time_left
+from qherd.model.cluster import Cluster, Node, NodeStatus, Queue, QueueSample
+from qherd.model.job import Job
+from qherd.model.units import now
+from qherd.model.work import Detail
+from qherd.store.reader import Page
+
+
+@get("/clusters", summary="List clusters, each with its status and the time of its data")
+async def clusters(
+    request: Call,
+    cluster: Clusters = None,
+    fresh: Fresh = False,
+    sort: Sort = None,
+    limit: Limit = None,
+    offset: Offset = 0,
+) -> Response[list[Cluster]]:
+    found = await service_of(request).views.clusters(cluster or (), fresh)
+    found = sort_records(found, Cluster, sort) if sort else found
+    return listing(page_of(found, limit, offset), len(found))
+
+
+@get("/queues", summary="List queues")
+async def queues(
+    request: Call,
+    cluster: Clusters = None,
+    name: Names = None,
+    fresh: Fresh = False,
+    sort: Sort = None,
+    limit: Limit = None,
+    offset: Offset = 0,
+) -> Response[list[Queue]]:
+    found = await service_of(request).views.queues(cluster or (), fresh)
+    found = [queue for queue in found if not name or queue.name in name]
+    found = sort_records(found, Queue, sort) if sort else found
+    return listing(page_of(found, limit, offset), len(found))
+
+
+@get("/nodes", summary="List nodes, those in trouble first")
+async def nodes(
+    request: Call,
+    cluster: Clusters = None,
+    name: Names = None,
+    queue: Names = None,
+    status: FromQuery[list[NodeStatus] | None] = None,
+    fresh: Fresh = False,
+    sort: Sort = None,
+    limit: Limit = None,
+    offset: Offset = 0,
+) -> Response[list[Node]]:
+    found = [
+        node
+        for node in await service_of(request).views.nodes(cluster or (), fresh)
+        if (not name or node.name in name)
+        and (not status or node.status in status)
+        and (not queue or not set(queue).isdisjoint(node.queues))
+    ]
+    found = sort_records(found, Node, sort or "status,schedulable")
+    return listing(page_of(found, limit, offset), len(found))
+
+
+@get("/jobs", summary="List active and lately ended jobs")
+async def jobs(
+    request: Call,
+    cluster: Clusters = None,
+    everyone: Everyone = False,
+    user: Names = None,
+    states: States = None,
+    queue: Names = None,
+    name: Annotated[str | None, QueryParameter(description="`*` and `?` are wildcards.")] = None,
+    parent: Annotated[str | None, QueryParameter(description="Only this array's tasks.")] = None,
+    fold: Annotated[bool, QueryParameter(description="One row per array and state.")] = False,
+    fresh: Fresh = False,
+    sort: Sort = None,
+    limit: Limit = None,
+    offset: Offset = 0,
+) -> Response[list[Job]]:
+    wanted = JobFilter(
+        everyone=everyone,
+        users=tuple(user or ()),
+        states=job_states(states or ()),
+        queues=tuple(queue or ()),
+        name=name,
+        parent=parent,
+        fold=fold,
+        sort=sort,
+    )
+    found = await service_of(request).views.jobs(cluster or (), wanted, fresh)
+    return listing(with_time_left(page_of(found, limit, offset), now()), len(found))
+
+
+@get("/jobs/{ref:str}", summary="Show a job, an array or work, and why it waits")
+async def job(request: Call, ref: FromPath[str], fresh: Fresh = False) -> Detail:
+    service = service_of(request)
+    if fresh:
+        await service.references.refresh(ref)
+        await service.dispatcher.caught_up()
+    [detail] = await service.references.details([ref])
+    return detail
+
+
+@get("/history/jobs", summary="List ended jobs, the newest first")
+async def job_history(
+    request: Call,
+    cluster: Clusters = None,
+    everyone: Everyone = False,
+    user: Names = None,
+    states: States = None,
+    queue: Names = None,
+    since: Since = None,
+    fresh: Fresh = False,
+    limit: Limit = 1000,
+    offset: Offset = 0,
+) -> list[Job]:
+    wanted = JobFilter(
+        everyone=everyone,
+        users=tuple(user or ()),
+        states=job_states(states or ()),
+        queues=tuple(queue or ()),
+    )
+    views = service_of(request).views
+    return await views.history(cluster or (), wanted, in_utc(since), Page(limit, offset), fresh)
+
+
+@get("/history/queues", summary="List each change in the queues' figures, the newest first")
+async def queue_history(
+    request: Call,
+    cluster: Clusters = None,
+    queue: Names = None,
+    since: Since = None,
+    fresh: Fresh = False,
+    limit: Limit = 1000,
+    offset: Offset = 0,
+) -> list[QueueSample]:
+    views, page = service_of(request).views, Page(limit, offset)
+    return await views.queue_history(cluster or (), queue or (), in_utc(since), page, fresh)
+
+
+ROUTES = (clusters, queues, nodes, jobs, job, job_history, queue_history)

@@ -1,0 +1,72 @@
+"""Routes that set up and run the server itself."""
+
+import os
+
+from litestar import delete, get, post
+from litestar.params import FromPath, FromQuery
+
+from qherd import __version__
+from qherd.api.common import Call, service_of
+from qherd.control.doctor import examine
+from qherd.control.enrolment import add_cluster, remove_cluster
+from qherd.model.cluster import Check, Cluster, NewCluster, ServerInfo
+from qherd.model.errors import Invalid
+from qherd.model.observation import Scope
+
+
+@get("/server", summary="Show the server's version and the state of its configuration")
+async def server(request: Call) -> ServerInfo:
+    service = service_of(request)
+    await service.fleet.reload()
+    return ServerInfo(
+        version=__version__,
+        pid=os.getpid(),
+        config_file=str(service.home.config_file),
+        config_error=service.fleet.config_error,
+        seq=service.journal.seq,
+    )
+
+
+@post("/server/stop", summary="Stop the server; jobs run on", status_code=204)
+async def stop(request: Call, keep_logins: FromQuery[bool] = False) -> None:
+    service_of(request).stop(keep_logins)
+
+
+@post("/clusters", summary="Add a cluster to the configuration, detecting its scheduler")
+async def add(request: Call, data: NewCluster) -> Cluster:
+    return await add_cluster(service_of(request).fleet, data)
+
+
+@delete("/clusters/{name:str}", summary="Remove a cluster from the configuration")
+async def remove(request: Call, name: FromPath[str]) -> None:
+    service = service_of(request)
+    await remove_cluster(service.fleet, service.ledger, name)
+
+
+@post(
+    "/clusters/{name:str}/login",
+    summary="Get the ssh command that logs in from a terminal on the server's machine",
+    description="It is empty if there is a connection already.",
+    status_code=200,
+)
+async def login(request: Call, name: FromPath[str]) -> list[str]:
+    [poller] = await service_of(request).fleet.select([name])
+    if not poller.backend.settings.ssh:
+        raise Invalid(f"{name} is on this machine, and needs no login")
+    return await poller.backend.channel.login_argv() or []
+
+
+@post("/clusters/{name:str}/poll", summary="Poll now, as after a login", status_code=200)
+async def poll(request: Call, name: FromPath[str]) -> Cluster:
+    [poller] = await service_of(request).fleet.select([name])
+    await poller.refresh(Scope.ROUTINE, spaced=False)
+    return poller.cluster
+
+
+@post("/clusters/{name:str}/doctor", summary="Try each step of reaching a cluster", status_code=200)
+async def doctor(request: Call, name: FromPath[str]) -> list[Check]:
+    [poller] = await service_of(request).fleet.select([name])
+    return await examine(poller)
+
+
+ROUTES = (server, stop, add, remove, login, poll, doctor)

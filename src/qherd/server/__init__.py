@@ -1,0 +1,1 @@
+"""The server's wiring and life cycle. `python -m qherd.server` runs it."""
