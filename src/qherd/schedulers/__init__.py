@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from qherd.model.request import Options
 from qherd.schedulers.base import Scheduler
+from qherd.schedulers.pbs import Pbs
 from qherd.schedulers.slurm import Slurm
+from qherd.schedulers.torque import Torque
 
-SCHEDULERS: dict[str, type[Scheduler]] = {kind.name: kind for kind in (Slurm,)}
+SCHEDULERS: dict[str, type[Scheduler]] = {kind.name: kind for kind in (Slurm, Pbs, Torque)}
 """In the order of detection: Slurm sites often install look-alikes of the others' commands."""
 
 

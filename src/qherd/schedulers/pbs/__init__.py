@@ -1,0 +1,87 @@
+"""OpenPBS, and PBS Professional 18 and later."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+from qherd.model.cluster import Node
+from qherd.model.command import Command, Reply
+from qherd.model.job import Job
+from qherd.model.request import Options, Stream, Submission
+from qherd.schedulers.base import Query
+from qherd.schedulers.pbs import jobs, machines, submitting
+from qherd.schedulers.pbs_family import PbsFamily, batches, values
+from qherd.schedulers.pbs_family.jobs import Array
+from qherd.schedulers.pbs_family.machines import Attributes
+
+_NO_RECORD = "Unknown Job Id|not configured to maintain job history"
+
+
+class Pbs(PbsFamily):
+    name = "pbs"
+    programs = frozenset({"pbsnodes", "qdel", "qhold", "qrls", "qselect", "qstat", "qsub"})
+    task_variable = "PBS_ARRAY_INDEX"
+
+    version_line = r"(?m)^pbs_version *= *(\S+)"
+    table_flags = "-awt"
+    table_states = jobs.STATES
+    queue_command = values.query("qstat", "-Qf", "-F", "json", required=True)
+    node_command = values.query("pbsnodes", "-av", "-F", "json")
+
+    def _learn(self, server: Attributes) -> None:
+        super()._learn(server)
+        if server and not values.is_true(server.get("job_history_enable")):
+            self.accounting_lag = 0
+
+    def _full_listing(self, user: str | None) -> Command:
+        return values.query("qstat", "-fw", "-t", *(("-u", user) if user else ()), required=True)
+
+    def _rows(self, stdout: bytes, user: str | None) -> Iterable[bytes]:
+        rows, owner = jobs.split_rows(stdout), f"\n    Job_Owner = {user}".encode()
+        # A row that names no owner is left for the parser to refuse.
+        return (r for r in rows if not user or owner in r or b"\n    Job_Owner = " not in r)
+
+    def _parse_row(self, row: bytes) -> Job | Array:
+        return jobs.parse_row(self.cluster, row)
+
+    def _parse_queues(self, text: str) -> Mapping[str, Attributes]:
+        return machines.parse_queues(text)
+
+    def _parse_nodes(self, text: str, queues: Mapping[str, Attributes]) -> list[Node]:
+        return machines.parse_nodes(self.cluster, text, queues)
+
+    def _token_listings(self) -> list[Command]:
+        """Without `-t`, since only an array's own row is sure to have the arguments."""
+        return [
+            values.query("qstat", "-fw", "-u", self.user, required=True),
+            values.query("qstat", "-fw", "-x", "-u", self.user),
+        ]
+
+    def _submit_arguments(self, row: bytes) -> str:
+        return jobs.submit_arguments(row)
+
+    def outcomes(self, jobs: Sequence[Job], now: datetime) -> Query[list[Job]]:
+        def parse(replies: list[Reply]) -> list[Job]:
+            return [job for reply in replies for job in self._read_records(reply, _NO_RECORD)]
+
+        ids = (job.parent or job.id for job in jobs if not self._may_be_cut(job.id))
+        asked = batches(ids) if self.accounting_lag else ()
+        return Query([values.query("qstat", "-x", "-fw", "-t", *batch) for batch in asked], parse)
+
+    def output_path(self, job: Job, stream: Stream) -> str | None:
+        separate = stream == "stderr" and job.stderr
+        if not (path := job.stderr if separate else job.stdout):
+            return None
+        if path.endswith("/"):
+            return f"{path}{job.id}.{'ER' if separate else 'OU'}"
+        return path.replace("^array_index^", job.array_tasks or "")
+
+    @classmethod
+    def directives(cls, script: str, native: Sequence[str] = ()) -> Options:
+        return submitting.directives(script, native)
+
+    def submit_command(self, submission: Submission, script_path: str) -> Command:
+        return submitting.submit_command(submission, script_path, self.version)
+
+    def set_offline(self, nodes: Sequence[str], reason: str | None) -> Command:
+        change = ("-o", "-C", reason) if reason else ("-r", "-C", "")
+        return Command(("pbsnodes", *change, *nodes), required=True)
