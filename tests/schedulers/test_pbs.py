@@ -20,11 +20,9 @@ from tests.schedulers.pbs_replies import (
     adapter,
     answer,
     by_number,
-    indexed,
     native_states,
     observe,
     qsub_line,
-    queue_states,
 )
 
 SECRET = "hunter2"
@@ -61,22 +59,8 @@ def document(section, entries):
     return json.dumps({"pbs_version": "19", section: entries}, indent=4, separators=(",", ":"))
 
 
-def test_job_samples_give_the_indexed_counts():
-    for text, count, states in indexed("pbspro/qstat-f/"):
-        jobs = listed(text)
-        assert (len(jobs), native_states(jobs)) == (count, states)
-
-
-def test_queue_samples_give_the_indexed_counts():
-    for text, count, states in indexed("pbspro/qstat-Qf-json/"):
-        queues = observe(adapter(Pbs), queues=text).queues
-        assert (len(queues), queue_states(queues)) == (count, states)
-
-
 def test_table_sample():
-    [(text, count, states)] = indexed("pbspro/qstat-a/")
-    [job] = jobs = listed(text, listing="light")
-    assert (len(jobs), native_states(jobs)) == (count, states)
+    [job] = listed(sample("pbspro/qstat-a/gadi-1.txt").read_bytes(), listing="light")
     assert (job.id, job.memory, job.time_limit) == ("76970825.gadi-pbs", 500 << 20, 36_000)
 
 

@@ -25,14 +25,41 @@ from tests.schedulers.pbs_replies import (
     TABLE_HEADING,
     adapter,
     answer,
+    indexed,
+    native_states,
     observe,
     qsub_line,
+    queue_states,
     submission,
     table_row,
 )
 from tests.sites import pbs, torque
 
 both = pytest.mark.parametrize("kind", [Pbs, Torque])
+
+
+@pytest.mark.parametrize(
+    ("kind", "folder", "listing"),
+    [
+        (Pbs, "pbspro/qstat-f/", "full"),
+        (Pbs, "pbspro/qstat-a/", "light"),
+        (Torque, "torque/qstat-x/", "full"),
+        (Torque, "torque/qstat-a/", "light"),
+    ],
+)
+def test_job_samples_give_the_indexed_counts(kind, folder, listing):
+    for text, count, states in indexed(folder):
+        jobs = observe(adapter(kind, listing=listing), jobs=text).jobs
+        assert (len(jobs), native_states(jobs)) == (count, states)
+
+
+@pytest.mark.parametrize(
+    ("kind", "folder"), [(Pbs, "pbspro/qstat-Qf-json/"), (Torque, "torque/qstat-Qf/")]
+)
+def test_queue_samples_give_the_indexed_counts(kind, folder):
+    for text, count, states in indexed(folder):
+        queues = observe(adapter(kind), queues=text).queues
+        assert (len(queues), queue_states(queues)) == (count, states)
 
 
 @both

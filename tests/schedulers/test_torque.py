@@ -25,7 +25,6 @@ from tests.schedulers.pbs_replies import (
     native_states,
     observe,
     qsub_line,
-    queue_states,
     table_row,
 )
 
@@ -53,19 +52,6 @@ def view(active="", idle="", blocked=""):
     sections = {"ACTIVE": active, "IDLE": idle, "BLOCKED": blocked}
     body = "".join(f"{title} JOBS------\nJOBNAME\n\n{rows}\n" for title, rows in sections.items())
     return f"{body}\nTotal Jobs: 3   Active Jobs: 1   Idle Jobs: 1   Blocked Jobs: 1\n"
-
-
-@pytest.mark.parametrize(("folder", "listing"), [("qstat-x", "full"), ("qstat-a", "light")])
-def test_job_samples_give_the_indexed_counts(folder, listing):
-    for text, count, states in indexed(f"torque/{folder}/"):
-        jobs = listed(text, listing=listing)
-        assert (len(jobs), native_states(jobs)) == (count, states)
-
-
-def test_queue_samples_give_the_indexed_counts():
-    for text, count, states in indexed("torque/qstat-Qf/"):
-        queues = observe(adapter(Torque), queues=text).queues
-        assert (len(queues), queue_states(queues)) == (count, states)
 
 
 def test_node_samples_give_the_indexed_counts():

@@ -1,4 +1,4 @@
-"""OpenPBS, and PBS Professional 18 and later."""
+"""OpenPBS and PBS Professional."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -22,6 +22,10 @@ class Pbs(PbsFamily):
     task_variable = "PBS_ARRAY_INDEX"
 
     version_line = r"(?m)^pbs_version *= *(\S+)"
+    owner_label = b"\n    Job_Owner = "
+    parse_row = staticmethod(jobs.parse_row)
+    parse_queues = staticmethod(machines.parse_queues)
+    parse_nodes = staticmethod(machines.parse_nodes)
     table_flags = "-awt"
     table_states = jobs.STATES
     queue_command = values.query("qstat", "-Qf", "-F", "json", required=True)
@@ -35,19 +39,8 @@ class Pbs(PbsFamily):
     def _full_listing(self, user: str | None) -> Command:
         return values.query("qstat", "-fw", "-t", *(("-u", user) if user else ()), required=True)
 
-    def _rows(self, stdout: bytes, user: str | None) -> Iterable[bytes]:
-        rows, owner = jobs.split_rows(stdout), f"\n    Job_Owner = {user}".encode()
-        # A row that names no owner is left for the parser to refuse.
-        return (r for r in rows if not user or owner in r or b"\n    Job_Owner = " not in r)
-
-    def _parse_row(self, row: bytes) -> Job | Array:
-        return jobs.parse_row(self.cluster, row)
-
-    def _parse_queues(self, text: str) -> Mapping[str, Attributes]:
-        return machines.parse_queues(text)
-
-    def _parse_nodes(self, text: str, queues: Mapping[str, Attributes]) -> list[Node]:
-        return machines.parse_nodes(self.cluster, text, queues)
+    def _split_rows(self, stdout: bytes) -> Iterable[bytes]:
+        return jobs.split_rows(stdout)
 
     def _token_listings(self) -> list[Command]:
         """Without `-t`, since only an array's own row is sure to have the arguments."""

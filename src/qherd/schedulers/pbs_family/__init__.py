@@ -4,6 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import ClassVar
 
 from qherd.config import ClusterSettings
@@ -40,6 +41,8 @@ class PbsFamily(Scheduler):
 
     version_line: ClassVar[str]
     """A regular expression for the answer to `qstat --version`."""
+    owner_label: ClassVar[bytes]
+    """What comes before the owner's name in a job's row."""
     table_flags: ClassVar[str]
     table_states: ClassVar[dict[str, JobState]]
     queue_command: ClassVar[Command]
@@ -49,6 +52,7 @@ class PbsFamily(Scheduler):
         self, cluster: str, user: str, version: str | None, settings: ClusterSettings
     ) -> None:
         super().__init__(cluster, user, version, settings)
+        self._parse_row = partial(self.parse_row, cluster)
         self._server: Attributes = {}
         self._others_hidden = False
         self._queues: Mapping[str, Attributes] = {}
@@ -60,17 +64,19 @@ class PbsFamily(Scheduler):
     def _full_listing(self, user: str | None) -> Command: ...
 
     @abstractmethod
-    def _rows(self, stdout: bytes, user: str | None) -> Iterable[bytes]:
-        """The jobs of a full listing. Given a user, most of other people's are skipped unread."""
+    def _split_rows(self, stdout: bytes) -> Iterable[bytes]: ...
 
+    @staticmethod
     @abstractmethod
-    def _parse_row(self, row: bytes) -> Job | jobs.Array: ...
+    def parse_row(cluster: str, row: bytes) -> Job | jobs.Array: ...
 
+    @staticmethod
     @abstractmethod
-    def _parse_queues(self, text: str) -> Mapping[str, Attributes]: ...
+    def parse_queues(text: str) -> Mapping[str, Attributes]: ...
 
+    @staticmethod
     @abstractmethod
-    def _parse_nodes(self, text: str, queues: Mapping[str, Attributes]) -> list[Node]: ...
+    def parse_nodes(cluster: str, text: str, queues: Mapping[str, Attributes]) -> list[Node]: ...
 
     @abstractmethod
     def _token_listings(self) -> list[Command]:
@@ -112,7 +118,7 @@ class PbsFamily(Scheduler):
         def parse(replies: list[Reply]) -> Observation:
             if scope is Scope.OWN_JOBS:
                 return Observation(jobs=self._read_jobs(replies, user))
-            self._queues = queues = self._parse_queues(replies[-2].text)
+            self._queues = queues = self.parse_queues(replies[-2].text)
             listed = self._read_jobs(replies, user)
             # Operators see everyone's jobs whatever the setting.
             if self._others_hidden and any(job.user != self.user for job in listed):
@@ -135,6 +141,14 @@ class PbsFamily(Scheduler):
             "qstat", self.table_flags, *(("-u", user) if user else ()), required=True
         )
 
+    def _rows(self, stdout: bytes, user: str | None) -> Iterable[bytes]:
+        """Skips most of other users' rows unread. One with no owner is left to be refused."""
+        rows, label = self._split_rows(stdout), self.owner_label
+        if user is None:
+            return rows
+        own = label + user.encode()
+        return (row for row in rows if own in row or label not in row)
+
     def _read_jobs(self, replies: list[Reply], user: str | None) -> list[Job]:
         stdout = values.listing(replies[0])
         if self._is_light:
@@ -150,7 +164,7 @@ class PbsFamily(Scheduler):
     def _read_nodes(self, reply: Reply, queues: Mapping[str, Attributes]) -> list[Node] | None:
         """Null where the site keeps `pbsnodes` from its users."""
         if reply.status == 0:
-            return self._parse_nodes(reply.text, queues)
+            return self.parse_nodes(self.cluster, reply.text, queues)
         if re.search("no node list|No nodes found", reply.complaint):
             return []
         if reply.status in _CANNOT_RUN or "Unauthorized Request" in reply.complaint:

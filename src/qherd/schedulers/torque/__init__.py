@@ -1,4 +1,4 @@
-"""Torque 2.5 and later, alone or with Maui or Moab."""
+"""Torque, alone or with Maui or Moab."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,6 +32,10 @@ class Torque(PbsFamily):
     task_variable = "PBS_ARRAYID"
 
     version_line = r"(?m)^[Vv]ersion: *(\d\S*)"
+    owner_label = b"<Job_Owner>"
+    parse_row = staticmethod(jobs.parse_row)
+    parse_queues = staticmethod(machines.parse_queues)
+    parse_nodes = staticmethod(machines.parse_nodes)
     table_flags = "-at"
     table_states = jobs.STATES
     queue_command = values.query("qstat", "-Qf", required=True)
@@ -47,19 +51,8 @@ class Torque(PbsFamily):
         """The server sends everyone's jobs in any case, and `-u` would turn XML into a table."""
         return _LISTING
 
-    def _rows(self, stdout: bytes, user: str | None) -> Iterable[bytes]:
-        rows, owner = markup.records("qstat", stdout, b"Job"), f"<Job_Owner>{user}".encode()
-        # A row that names no owner is left for the parser to refuse.
-        return (row for row in rows if not user or owner in row or b"<Job_Owner>" not in row)
-
-    def _parse_row(self, row: bytes) -> Job | Array:
-        return jobs.parse_row(self.cluster, row)
-
-    def _parse_queues(self, text: str) -> Mapping[str, Attributes]:
-        return machines.parse_queues(text)
-
-    def _parse_nodes(self, text: str, queues: Mapping[str, Attributes]) -> list[Node]:
-        return machines.parse_nodes(self.cluster, text, queues)
+    def _split_rows(self, stdout: bytes) -> Iterable[bytes]:
+        return markup.records("qstat", stdout, b"Job")
 
     def _token_listings(self) -> list[Command]:
         return [_LISTING]
