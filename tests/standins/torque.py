@@ -23,7 +23,8 @@ def connect(server, program):
     if not server.state["up"]:
         raise Refusal(
             111,
-            f"Unable to communicate with {HOST}\nCannot connect to specified server host '{HOST}'.\n"
+            f"Unable to communicate with {HOST}\n"
+            f"Cannot connect to specified server host '{HOST}'.\n"
             f"{program}: cannot connect to server {HOST} (errno=111) Connection refused",
         )
 
@@ -59,7 +60,9 @@ def qsub(server, arguments):
     request = lab.Request(arguments, "A:d:e:hj:k:l:m:M:N:o:q:r:S:t:v:VW:")
     connect(server, "qsub")
     queue = lab.QUEUES.get(request.flags.get("-q", "batch"))
-    array = re.fullmatch(r"(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)(?:%(\d+))?", request.flags.get("-t", ""))
+    array = re.fullmatch(
+        r"(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)(?:%(\d+))?", request.flags.get("-t", "")
+    )
     if not re.fullmatch("[!-~]+", request.name):
         raise Refusal(2, "qsub: illegal -N value\nusage: qsub [options] [script]")
     faults = {
@@ -139,8 +142,12 @@ def job_element(server, job):
 
 def print_table(server, jobs):
     print(f"\n{HOST}: \n{' ' * 82}Req'd       Req'd       Elap")
-    layout = "{:23.23} {:11.11} {:8.8} {:16.16} {:>6.6} {:>5.5} {:>6.6} {:>9.9} {:>9.9} {:1.1} {:>9.9}"
-    print(layout.format("Job ID", *"Username Queue Jobname SessID NDS TSK Memory Time S Time".split()))
+    layout = (
+        "{:23.23} {:11.11} {:8.8} {:16.16} {:>6.6} {:>5.5} {:>6.6} {:>9.9} {:>9.9} {:1.1} {:>9.9}"
+    )
+    print(
+        layout.format("Job ID", *"Username Queue Jobname SessID NDS TSK Memory Time S Time".split())
+    )
     print(layout.format(*["-" * 23] * 11))
     for job in jobs:
         size = ["--", "1", str(job["cpus"]), job["memory"] or "--", lab.clock(job["limit"])]
@@ -263,14 +270,22 @@ def tracejob(server, arguments):
         entries = [
             (job["created"], f"Job Queued at request of {owner}, job name = {job['name']}"),
             (job["started"], f"Job Run at request of root@{HOST}"),
-            (job["cause"] in ("deleted", "dependency") and job["ended"], f"Job deleted at request of {owner}"),
-            (job["started"] and job["ended"], f"Exit_status={exit_status(job)} resources_used.cput=0"),
+            (
+                job["cause"] in ("deleted", "dependency") and job["ended"],
+                f"Job deleted at request of {owner}",
+            ),
+            (
+                job["started"] and job["ended"],
+                f"Exit_status={exit_status(job)} resources_used.cput=0",
+            ),
             (job["ended"], f"dequeuing from {job['queue']}, state COMPLETE"),
         ]
         print(f"\nJob: {job_id}\n")
         for moment, message in entries:
             if moment:
-                print(time.strftime("%m/%d/%Y %H:%M:%S", time.localtime(moment)), f" S    {message}")
+                print(
+                    time.strftime("%m/%d/%Y %H:%M:%S", time.localtime(moment)), f" S    {message}"
+                )
 
 
 PROGRAMS = {

@@ -1,16 +1,14 @@
 """OpenPBS and PBS Professional."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from qherd.model.cluster import Node
 from qherd.model.command import Command, Reply
 from qherd.model.job import Job
 from qherd.model.request import Options, Stream, Submission
 from qherd.schedulers.base import Query
 from qherd.schedulers.pbs import jobs, machines, submitting
 from qherd.schedulers.pbs_family import PbsFamily, batches, values
-from qherd.schedulers.pbs_family.jobs import Array
 from qherd.schedulers.pbs_family.machines import Attributes
 
 _NO_RECORD = "Unknown Job Id|not configured to maintain job history"

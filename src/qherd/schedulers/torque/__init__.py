@@ -1,22 +1,19 @@
 """Torque, alone or with Maui or Moab."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import chain, islice
 
 from msgspec.structs import replace
 
 from qherd.config import ClusterSettings
-from qherd.model.cluster import Node
 from qherd.model.command import Command, Reply
 from qherd.model.job import Job, JobState
 from qherd.model.observation import Observation, Scope
 from qherd.model.request import Options, Stream, Submission
 from qherd.schedulers.base import Query
 from qherd.schedulers.pbs_family import PbsFamily, batches, values
-from qherd.schedulers.pbs_family.jobs import Array
-from qherd.schedulers.pbs_family.machines import Attributes
 from qherd.schedulers.torque import jobs, machines, markup, showq, submitting, tracing
 
 _LISTING = values.query("qstat", "-t", "-x", required=True)
