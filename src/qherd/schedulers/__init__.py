@@ -4,11 +4,15 @@ from collections.abc import Sequence
 
 from qherd.model.request import Options
 from qherd.schedulers.base import Scheduler
+from qherd.schedulers.gridengine import GridEngine
+from qherd.schedulers.lsf import Lsf
 from qherd.schedulers.pbs import Pbs
 from qherd.schedulers.slurm import Slurm
 from qherd.schedulers.torque import Torque
 
-SCHEDULERS: dict[str, type[Scheduler]] = {kind.name: kind for kind in (Slurm, Pbs, Torque)}
+SCHEDULERS: dict[str, type[Scheduler]] = {
+    kind.name: kind for kind in (Slurm, Pbs, Torque, GridEngine, Lsf)
+}
 """In the order of detection: Slurm sites often install look-alikes of the others' commands."""
 
 
