@@ -36,6 +36,8 @@ class Scheduler(ABC):
     """Prefixes of the variables that tell the scheduler's commands where their server is."""
     task_variable: ClassVar[str]
     """Holds an array task's number inside the job."""
+    can_wait_for_success: ClassVar[bool] = True
+    """If not, a submission with `after` is refused, and must be kept back until those end."""
 
     accounting_lag: float = 0
     """Seconds that an outcome may take to reach `outcomes`; zero where none ever will."""
@@ -92,6 +94,10 @@ class Scheduler(ABC):
         The command runs in the submission's directory, with its variables exported. The path
         holds the token.
         """
+
+    def as_submitted(self, job: Job, submission: Submission) -> Job:
+        """Adds what only a listing would tell, in case the job ends before it is ever listed."""
+        return job
 
     @abstractmethod
     def read_receipt(self, reply: Reply) -> Receipt:

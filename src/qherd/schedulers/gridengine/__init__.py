@@ -10,7 +10,7 @@ from qherd.config import ClusterSettings
 from qherd.model.cluster import Node
 from qherd.model.command import Command, Reply
 from qherd.model.errors import Invalid, SchedulerError
-from qherd.model.job import Job
+from qherd.model.job import QUEUED, Job
 from qherd.model.observation import Observation, Scope
 from qherd.model.request import Action, Options, Receipt, Stream, Submission
 from qherd.schedulers.base import Query, Scheduler
@@ -40,6 +40,7 @@ class GridEngine(Scheduler):
     ignored_variables = ("SGE_DEBUG_LEVEL", "SGE_SINGLE_LINE")
     site_variables = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_CLUSTER_NAME")
     task_variable = "SGE_TASK_ID"
+    can_wait_for_success = False
 
     def __init__(
         self, cluster: str, user: str, version: str | None, settings: ClusterSettings
@@ -113,6 +114,8 @@ class GridEngine(Scheduler):
         return f"{parent}.{tasks}"
 
     def explain(self, job: Job) -> str | None:
+        if job.state not in QUEUED:
+            return None
         if "E" in (job.native_state or ""):
             cause = "" if job.reason in (None, jobs.IN_ERROR) else f": {job.reason}"
             return (
@@ -136,7 +139,10 @@ class GridEngine(Scheduler):
         return submitting.directives(script, native)
 
     def submit_command(self, submission: Submission, script_path: str) -> Command:
-        return submitting.submit_command(self._site, submission, script_path)
+        return submitting.submit_command(self._site, self.user, submission, script_path)
+
+    def as_submitted(self, job: Job, submission: Submission) -> Job:
+        return submitting.with_files(job, submission)
 
     def read_receipt(self, reply: Reply) -> Receipt:
         return submitting.read_receipt(reply)

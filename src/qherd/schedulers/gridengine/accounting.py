@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from qherd.model.command import Command, Reply
 from qherd.model.errors import SchedulerError
 from qherd.model.job import STARTED, Job, JobState
@@ -19,6 +21,7 @@ _LONGEST_UNSEEN = timedelta(days=30)
 _NO_RECORDS = re.compile(
     r"job (id|name) \S+ not found|no jobs running since startup|No such file|Permission denied"
 )
+_TOTALS = re.compile(r"\n(?:Total System Usage|OWNER +WALLCLOCK)")
 _NOT_INSTALLED = 127
 # The last is there to show that the line before it is whole.
 _NEEDED = {"owner", "jobnumber", "failed", "exit_status", "ru_wallclock"}
@@ -47,7 +50,7 @@ def parse_records(reply: Reply) -> list[Record]:
         if reply.status == _NOT_INSTALLED or _NO_RECORDS.search(reply.complaint + reply.text):
             return []
         raise Reply(reply.status, b"", reply.stderr).failure("qacct")
-    text, totals, _ = f"\n{reply.text}".partition("\nTotal System Usage")
+    text, *totals = _TOTALS.split(f"\n{reply.text}", 1)
     if totals and not text.strip():
         return []
     blocks = re.split(r"\n=+(?=\n|$)", text)
@@ -62,7 +65,8 @@ def parse_records(reply: Reply) -> list[Record]:
 
 def parse_outcomes(cluster: str, known: Sequence[Job], replies: list[Reply]) -> list[Job]:
     by_id = {job.id: job for job in known}
-    by_number = {job_number(job): job for job in known}
+    # What one task of an array was doing says nothing about another.
+    by_number = {job_number(job): replace(job, state=JobState.UNKNOWN) for job in known}
     attempts: dict[str, list[Job]] = {}
     for record in (record for reply in replies for record in parse_records(reply)):
         if record["jobnumber"] not in by_number or _is_of_a_parallel_step(record):
@@ -71,7 +75,7 @@ def parse_outcomes(cluster: str, known: Sequence[Job], replies: list[Reply]) -> 
         job_id = f"{record['jobnumber']}.{task}" if task else record["jobnumber"]
         last_seen = by_id.get(job_id) or by_number[record["jobnumber"]]
         # A failure to start is not the end of a job that was then seen to run.
-        if job_id in by_id and last_seen.state in STARTED and _never_started(record):
+        if last_seen.state in STARTED and _never_started(record):
             continue
         earlier = attempts.setdefault(job_id, [])
         restarts = 0

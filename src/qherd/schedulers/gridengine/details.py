@@ -16,7 +16,7 @@ from qherd.model.errors import SchedulerError
 from qherd.model.job import Job, JobState
 from qherd.schedulers.gridengine import values
 from qherd.schedulers.gridengine.jobs import IN_ERROR, job_number
-from qherd.schedulers.gridengine.output import default_pattern
+from qherd.schedulers.gridengine.output import merged_pattern
 from qherd.schedulers.gridengine.site import chained
 from qherd.schedulers.parsing import epoch
 
@@ -79,7 +79,7 @@ def _parse_job(text: str) -> Details:
             errors.setdefault(task, values.unescape(message).removeprefix("error: ").strip())
     stdout, stderr = path("JB_stdout_path_list"), path("JB_stderr_path_list")
     if field("JB_merge_stderr") == "true":
-        stderr = stdout if stdout and not stdout.endswith("/") else default_pattern("o", stdout)
+        stderr = merged_pattern(stdout)
     # Some forks count in thousandths or millionths of a second.
     submitted = field("JB_submission_time")
     account = field("JB_account")

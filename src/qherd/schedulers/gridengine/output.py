@@ -7,8 +7,13 @@ from qherd.model.job import Job
 from qherd.model.request import Stream
 
 
-def default_pattern(letter: str, directory: str | None) -> str:
+def _default_pattern(letter: str, directory: str | None) -> str:
     return f"{directory or ''}$JOB_NAME.{letter}$JOB_ID"
+
+
+def merged_pattern(stdout: str | None) -> str:
+    """Where the errors go with `-j y`."""
+    return stdout if stdout and not stdout.endswith("/") else _default_pattern("o", stdout)
 
 
 def output_path(job: Job, stream: Stream) -> str | None:
@@ -17,9 +22,9 @@ def output_path(job: Job, stream: Stream) -> str | None:
     if not (pattern or job.workdir):
         return None
     if not pattern or pattern.endswith("/"):
-        pattern = default_pattern("o" if stream == "stdout" else "e", pattern)
+        pattern = _default_pattern("o" if stream == "stdout" else "e", pattern)
         pattern += ".$TASK_ID" * bool(job.parent)
-    elif job.parent and pattern == default_pattern("o", job.stdout):
+    elif job.parent and pattern == _default_pattern("o", job.stdout):
         # Errors that are merged into the default output file.
         pattern += ".$TASK_ID"
     words = {

@@ -68,7 +68,7 @@ def parse_survey(reply: Reply) -> Site:
     flushes = dict(re.findall(r"(\w*flush_time)=([\d:]+)", text))
     flush = values.seconds(flushes.get("accounting_flush_time", flushes.get("flush_time")))
     lag = (flush or (0 if flushes else _DEFAULT_FLUSH)) + _REPORT_DELAY
-    limits = re.findall(r"(?ms)^qname +(\S+).*?^h_rt +(\S+)", text)
+    limits = re.findall(r"(?ms)^qname +(\S+) *$.*?^h_rt +(\S+)", text)
     return Site(
         gpu=next((name for name in _GPU_NAMES if name in consumables), None),
         memory=next((name for name in _MEMORY_NAMES if name in consumables), "h_vmem"),

@@ -1,14 +1,19 @@
 """`qsub`: its options, on the command line and in scripts, and its answers."""
 
+import posixpath
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from qherd.model.command import Command, Reply
 from qherd.model.errors import Invalid
+from qherd.model.job import Job
 from qherd.model.request import Options, Receipt, Submission, Verdict
 from qherd.model.tasks import task_ranges
 from qherd.schedulers.flags import Flags, spell
 from qherd.schedulers.gridengine import values
+from qherd.schedulers.gridengine.output import merged_pattern
 from qherd.schedulers.gridengine.site import Site
 from qherd.schedulers.parsing import number
 
@@ -19,6 +24,9 @@ _LONGEST_VARIABLE = 9990
 _SET_BY_THE_SCHEDULER = re.compile(
     "SGE_.*|JOB_(ID|NAME|SCRIPT)|HOME|USER|LOGNAME|SHELL|HOSTNAME|TMP|TMPDIR|QUEUE|ARC|PE"
     "|PE_HOSTFILE|NSLOTS|NHOSTS|NQUEUES|REQUEST|REQNAME|RESTARTED|ENVIRONMENT"
+)
+_WITHHELD_FROM_ROOT = re.compile(
+    "LD_.*|(BASH_)?ENV|PS4|JAVA_TOOL_OPTIONS|NLSPATH|LOCPATH|HOSTALIASES|TZDIR"
 )
 _USUAL_ONE_HOST_ENVIRONMENTS = ("smp", "openmp", "omp", "threaded", "threads", "shared")
 _SUBMITTED = re.compile(
@@ -60,11 +68,11 @@ def directives(script: str, native: Sequence[str]) -> Options:
     )
 
 
-def submit_command(site: Site, submission: Submission, script_path: str) -> Command:
+def submit_command(site: Site, user: str, submission: Submission, script_path: str) -> Command:
     script, options = submission.script.decode(errors="replace"), submission.options
     given = _given(script, submission.native)
     _refuse_unfollowable(given)
-    _refuse_altered_variables(submission)
+    _refuse_altered_variables(user, submission)
     arguments = spell(
         {
             "-N": _name(submission, given),
@@ -89,6 +97,19 @@ def submit_command(site: Site, submission: Submission, script_path: str) -> Comm
     return Command(("qsub", "-terse", *arguments, *submission.native, script_path))
 
 
+def with_files(job: Job, submission: Submission) -> Job:
+    given = _given(submission.script.decode(errors="replace"), submission.native)
+    own_directory = "" if submission.chdir else given.last("-wd")
+    # A path may follow a host's name and a colon, and be one of several.
+    stdout, stderr = (given.last(flag).split(",")[0].rpartition(":")[2] for flag in ("-o", "-e"))
+    return replace(
+        job,
+        workdir=posixpath.join(submission.directory, own_directory).rstrip("/") or "/",
+        stdout=stdout or None,
+        stderr=merged_pattern(stdout) if given.last("-j").startswith("y") else stderr or None,
+    )
+
+
 def _refuse_unfollowable(given: Flags) -> None:
     if given.last("-sync").startswith("y"):
         raise Invalid("qherd could not follow a job with qsub's -sync; use qherd's own --wait")
@@ -96,8 +117,10 @@ def _refuse_unfollowable(given: Flags) -> None:
         raise Invalid("qsub would only check this job, and not submit it; use --dry-run")
 
 
-def _refuse_altered_variables(submission: Submission) -> None:
-    if name := next(filter(_SET_BY_THE_SCHEDULER.fullmatch, submission.env), None):
+def _refuse_altered_variables(user: str, submission: Submission) -> None:
+    if user == "root" and (name := next(filter(_WITHHELD_FROM_ROOT.fullmatch, submission.env), "")):
+        raise Invalid(f"Grid Engine keeps {name} from root's jobs; set it in the script instead")
+    if name := next(filter(_SET_BY_THE_SCHEDULER.fullmatch, submission.env), ""):
         raise Invalid(f"Grid Engine sets {name} itself; set it in the script instead")
     for name, value in ((submission.inherited or {}) | submission.env).items():
         line = f"{name}={value}".encode(errors="surrogateescape")

@@ -121,9 +121,10 @@ class Lsf(Scheduler):
                 if job.id not in remembered and job.id not in parents
             }
             # Many login nodes cannot read the event logs at all.
-            if old and (replies[-1].stdout or not replies[-1].status):
-                logged = history.parse_outcomes(self.cluster, now.date(), replies[-1])
-                found += [job for job in logged if job.id not in remembered]
+            with contextlib.suppress(SchedulerError):
+                for reply in replies[len(recent) :]:
+                    logged = history.parse_outcomes(self.cluster, now.date(), reply)
+                    found += [job for job in logged if job.id not in remembered]
             return found
 
         return Query(recent + [history.by_id(old)] * bool(old), parse)

@@ -84,7 +84,7 @@ def _queue_setup(text: str, groups: Mapping[str, list[str]]) -> QueueSetup:
 
 def _table(program: str, text: str, key: str) -> list[dict[str, str]]:
     """By the header's names, since releases add columns."""
-    header = re.search(rf"(?m)^{key} .*STATUS.*\n", text)
+    header = re.search(rf"(?m)^{key} (?:.* )?STATUS(?: .*)?\n", text)
     if not (header and text.endswith("\n")):
         raise unexpected(program, text[-200:])
     names = header[0].split()
