@@ -102,6 +102,21 @@ def test_the_callers_environment_is_inherited(grid):
     assert path.endswith("/usr/bin:/bin:/mine")
 
 
+def test_a_shell_script_gets_its_profile_unless_that_could_undo_a_variable(grid, site):
+    (site.home / ".profile").write_text("export LANG=from-profile\n")
+    for env, said in (({"A": "1"}, "from-profile\n"), ({"LANG": "C"}, "C\n")):
+        listed, _ = run_held(grid, "#!/bin/sh\necho $LANG\n", env=env)
+        assert Path(grid.output(listed)).read_text() == said
+    (site.home / ".profile").unlink()
+
+
+def test_a_rescheduled_job_is_not_taken_for_another(grid):
+    script = '#!/bin/sh\n[ "$RESTARTED" = 1 ] || exit 99\n'
+    listed, outcome = run_held(grid, script)
+    assert (outcome.state, outcome.restarts) == (JobState.COMPLETED, 1)
+    assert outcome.submitted_at in (None, listed.submitted_at)
+
+
 def test_a_script_keeps_its_own_name_directory_and_files(grid, site):
     (site.home / "own/logs").mkdir(parents=True)
     script = f"#!/bin/sh\npwd\n#$ -N a<b>&c -wd {site.home}/own\n#$ -j y -o logs/\necho oops >&2\n"

@@ -28,6 +28,7 @@ _SET_BY_THE_SCHEDULER = re.compile(
 _WITHHELD_FROM_ROOT = re.compile(
     "LD_.*|(BASH_)?ENV|PS4|JAVA_TOOL_OPTIONS|NLSPATH|LOCPATH|HOSTALIASES|TZDIR"
 )
+_SET_BY_PROFILES = re.compile(r"\w*PATH$|LANG|LC_|TZ$|\w+_NUM_THREADS$|MODULE")
 _USUAL_ONE_HOST_ENVIRONMENTS = ("smp", "openmp", "omp", "threaded", "threads", "shared")
 _SUBMITTED = re.compile(
     r'(?m)^(?:(\d+)(?:\.[\d:-]+)?|Your job(?:-array)? (\d+)\S* \(".*"\) has been submitted\.?)$'
@@ -147,14 +148,15 @@ def _name(submission: Submission, given: Flags) -> str | None:
 def _interpreter(script: str, submission: Submission) -> str | None:
     """By default a queue ignores `#!` and runs every script with its own shell, often csh.
 
-    `-S` takes no arguments, and starts a shell as a login shell, whose profile may reset what the
-    job was given. Going through `env`, which heeds the whole `#!` line, avoids both.
+    A shell named with `-S` is a login shell, which scripts rely on for `module`. But it can have no
+    arguments, and its profile may reset what the job was given. In those cases the script is
+    started by `env`, and so by its whole `#!` line.
     """
     if not script.startswith("#!"):
         return None
     words = script[2:].partition("\n")[0].split()
-    given_variables = submission.env or submission.inherited is not None
-    return words[0] if len(words) == 1 and not given_variables else "/usr/bin/env"
+    at_risk = submission.inherited is not None or any(map(_SET_BY_PROFILES.match, submission.env))
+    return words[0] if len(words) == 1 and not at_risk else "/usr/bin/env"
 
 
 def _requests(site: Site, options: Options, given: Flags) -> str:
