@@ -7,7 +7,7 @@ run: .venv/.runtime
 	$(BIN)/qherd serve
 
 test: .venv/.dev
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.harness import Qherd
 from tests.labs import slurm as slurm_lab
 from tests.labs import sshd as sshd_lab
 from tests.labs.daemons import which
@@ -84,3 +85,42 @@ def start_sshd():
 def start_slurm():
     with contextlib.ExitStack() as stack:
         yield lambda **options: stack.enter_context(running_slurm(**options))
+
+
+@contextlib.contextmanager
+def running_qherd(env=None):
+    with lab_directory() as root, contextlib.closing(Qherd(root, env)) as qherd:
+        yield qherd
+
+
+@pytest.fixture
+def qherd():
+    with running_qherd() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def _module_slurm():
+    with running_slurm() as lab:
+        yield lab
+
+
+@pytest.fixture
+def slurm(_module_slurm):
+    """Has no accounting, and no active job."""
+    yield _module_slurm
+    _module_slurm.clear()
+
+
+@pytest.fixture
+def sshd(slurm, start_sshd):
+    """A login node of `slurm`."""
+    return start_sshd(env={"SLURM_CONF": slurm.conf})
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keeps a file's tests in one worker, so that they share its labs."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))

@@ -71,4 +71,4 @@ def driving(site, **settings):
         try:
             yield Driver(site, backend, runner.run)
         finally:
-            runner.run(backend.close())
+            runner.run(backend.channel.close())

@@ -14,6 +14,8 @@ from qherd.model.tasks import task_set
 
 LINGER = timedelta(minutes=5)
 ACCOUNTING_OUTAGE = timedelta(hours=6)
+# Some schedulers record a deleted job as one that a signal happened to kill, or not at all.
+_LIKE_KILLED = (JobState.FAILED, JobState.GONE)
 _AWAITED = "no longer in the queue; its outcome is not known yet"
 _GONE = "left the queue with no record of how it ended"
 
@@ -21,7 +23,8 @@ _GONE = "left the queue with no record of how it ended"
 class JobDiff:
     """Made from a listing, it names the jobs that `departed`; `conclude` then takes the evidence.
 
-    `expected` are jobs that qherd had submitted before the listing began.
+    `expected` are jobs that qherd had submitted before the listing began, and `cancelled` are
+    those that it has cancelled.
     """
 
     def __init__(
@@ -32,12 +35,16 @@ class JobDiff:
         user: str,
         everyone: bool,
         expected: Sequence[Job],
+        cancelled: Sequence[Job],
         part_id: PartId,
         at: datetime,
     ) -> None:
         self._old, self._user, self._part_id, self._at = old, user, part_id, at
         if not everyone:
             listed = [job for job in listed if job.user == user]
+        self._own_doing = Evidence(cancelled, part_id)
+        if cancelled:
+            listed = [self._explained(job) if job.state in _LIKE_KILLED else job for job in listed]
         self._listed = {job.id: job for job in listed}
         known = old.jobs | {job_id: absence.job for job_id, absence in old.awaited.items()}
         known |= {job.id: job for job in expected if self._is_unseen(job)}
@@ -70,10 +77,9 @@ class JobDiff:
     def departed(self) -> list[Job]:
         return [job for job, _ in self._departed]
 
-    def conclude(self, records: Sequence[Job] | None, cancelled: Sequence[Job], lag: float) -> None:
-        """`records` is null if the accounting could not be asked; `cancelled` is qherd's doing."""
+    def conclude(self, records: Sequence[Job] | None, lag: float) -> None:
+        """`records` is null if the accounting could not be asked."""
         accounting = Evidence(records or (), self._part_id)
-        own_doing = Evidence(cancelled, self._part_id)
         patience = ACCOUNTING_OUTAGE if records is None else timedelta(seconds=lag)
         for job, since in self._departed:
             is_replaced = job.id in self._listed
@@ -82,12 +88,16 @@ class JobDiff:
             if not is_replaced:
                 self._drop(job.id)
             for part, record in accounting.match(job):
-                for piece, cancellation in own_doing.match(part):
+                for piece, cancellation in self._own_doing.match(part):
                     outcome = _outcome(piece, record, bool(cancellation), is_overdue)
                     if outcome is None:
                         self._await(piece, since)
                     else:
                         self._end(piece, outcome)
+
+    def _explained(self, job: Job) -> Job:
+        was_cancelled = all(record for _, record in self._own_doing.match(job))
+        return _as_cancelled(job) if was_cancelled else job
 
     def _is_unseen(self, expected: Job) -> bool:
         """An earlier poll may have listed it already, or an older job with its id."""
@@ -199,13 +209,17 @@ class JobDiff:
             self.saved.append(job)
 
 
+def _as_cancelled(job: Job) -> Job:
+    """A job that failed by itself just before it was cancelled keeps its own outcome."""
+    has_own_exit = job.state is JobState.FAILED and 0 < (job.exit_code or 0) < 128
+    return job if has_own_exit else replace(job, state=JobState.CANCELLED, reason=None)
+
+
 def _outcome(job: Job, record: Job | None, was_cancelled: bool, is_overdue: bool) -> Job | None:
     if record:
         ended = concluded(job, record)
-        # Some schedulers record a deleted job as one that a signal happened to kill.
-        killed = was_cancelled and ended.state is JobState.FAILED
-        return replace(ended, state=JobState.CANCELLED) if killed else ended
+        return _as_cancelled(ended) if was_cancelled and ended.state in _LIKE_KILLED else ended
     cleared = replace(job, expected_start_at=None, deadline_at=None)
     if was_cancelled and (is_overdue or job.state in QUEUED):
-        return replace(cleared, state=JobState.CANCELLED, reason=None)
+        return _as_cancelled(cleared)
     return replace(cleared, state=JobState.GONE, reason=_GONE) if is_overdue else None

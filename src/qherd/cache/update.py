@@ -22,9 +22,9 @@ def apply_poll(
     old: Snapshot, cluster: Cluster, observation: Observation, diff: JobDiff, at: datetime
 ) -> tuple[Snapshot, Change]:
     nodes, queues, hidden = old.nodes, list(old.queues.values()), old.others_hidden
-    if observation.nodes is not None and observation.queues is not None:
-        nodes = {node.name: node for node in observation.nodes}
-        queues = _with_resources(observation.queues, observation.nodes)
+    if observation.queues is not None:
+        nodes = {node.name: node for node in observation.nodes or ()}
+        queues = _with_resources(observation.queues, observation.nodes or [])
         hidden = observation.others_hidden
     jobs = diff.jobs.values()
     is_blind = hidden and all(job.user == cluster.user for job in jobs)

@@ -72,6 +72,15 @@ class Backend(ABC):
     async def sweep(self, unsettled: Collection[str]) -> None:
         """Clears away what old submissions left behind, sparing these tokens."""
 
+    @property
+    def can_wait_for_success(self) -> bool:
+        """Whether a submission's `after` can be left to the scheduler."""
+        return True
+
+    def as_submitted(self, job: Job, submission: Submission) -> Job:
+        """Adds what only a listing would tell, in case the job ends before it is ever listed."""
+        return job
+
     def on_change(self, notify: Callable[[], None]) -> None:
         """For a backend that knows when its jobs change."""
         return

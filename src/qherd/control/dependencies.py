@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from qherd.control.fleet import Fleet
 from qherd.control.ledger import Ledger
 from qherd.control.references import References
 from qherd.model.errors import ClusterError, NotFound
@@ -19,8 +20,8 @@ class Clearance(Struct, frozen=True):
 class Dependencies:
     """Good for one pass: it looks each reference up once."""
 
-    def __init__(self, references: References, ledger: Ledger) -> None:
-        self._references, self._ledger = references, ledger
+    def __init__(self, fleet: Fleet, references: References, ledger: Ledger) -> None:
+        self._fleet, self._references, self._ledger = fleet, references, ledger
         self._details: dict[str, Detail | None] = {}
 
     async def clear(self, order: Order) -> Clearance:
@@ -33,7 +34,7 @@ class Dependencies:
                 if detail and detail.ended:
                     if must_succeed and detail.state is not WorkState.COMPLETED:
                         return Clearance(failed=f"{ref}, which it depends on, is {detail.state}")
-                elif detail and (job_id := self._native_id(detail, order)):
+                elif detail and (job_id := self._native_id(detail, order, must_succeed)):
                     native[must_succeed].append(job_id)
                 else:
                     waits_for = f"it depends on {ref}"
@@ -47,7 +48,7 @@ class Dependencies:
                 self._details[ref] = None
         return self._details[ref]
 
-    def _native_id(self, detail: Detail, order: Order) -> str | None:
+    def _native_id(self, detail: Detail, order: Order, must_succeed: bool) -> str | None:
         if work := detail.work:
             # A job that may be run again under another id cannot be named yet.
             other = self._ledger.orders.get(work.id)
@@ -59,5 +60,7 @@ class Dependencies:
             is_whole = job.parent and job.parent.startswith(named)
             job_id = job.parent if is_whole else job.id if job.id.startswith(named) else None
             job_id = None if job.tasks > 1 and not is_whole else job_id
-        is_listed = detail.state is not WorkState.UNKNOWN
-        return job_id if order.request.clusters == (cluster,) and is_listed else None
+        poller = self._fleet.pollers.get(cluster or "")
+        if not poller or order.request.clusters != (cluster,) or detail.state is WorkState.UNKNOWN:
+            return None
+        return job_id if poller.backend.can_wait_for_success or not must_succeed else None

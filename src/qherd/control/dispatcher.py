@@ -130,7 +130,7 @@ class Dispatcher:
             await self._place(waiting)
 
     async def _place(self, waiting: list[Order]) -> None:
-        dependencies = Dependencies(self._references, self._ledger)
+        dependencies = Dependencies(self._fleet, self._references, self._ledger)
         clearances = [await dependencies.clear(order) for order in waiting]
         couriers = self._couriers
         full = {(n, q): words for n, c in couriers.items() for q, words in c.full_queues().items()}

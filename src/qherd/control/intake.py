@@ -42,7 +42,7 @@ class Intake:
 
     async def plan(self, principal: Principal, requests: Sequence[Request]) -> list[Plan]:
         plans = []
-        dependencies = Dependencies(self._references, self._ledger)
+        dependencies = Dependencies(self._fleet, self._references, self._ledger)
         for draft, route in await self._draft_all(principal, requests):
             if isinstance(route, str):
                 raise Conflict(f"nothing would be sent yet: {route}")

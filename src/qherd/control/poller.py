@@ -156,6 +156,7 @@ class Poller:
         began_at, began = now(), time.monotonic()
         observation = await backend.observe(scope)
         everyone = scope is Scope.EVERYTHING
+        self._cancelled = [c for c in self._cancelled if began_at - c[0] < _CANCELLATIONS_KEPT]
         diff = await asyncio.to_thread(
             JobDiff,
             old,
@@ -163,12 +164,11 @@ class Poller:
             user=site.user,
             everyone=everyone,
             expected=expected,
+            cancelled=[job for _, job in self._cancelled],
             part_id=backend.part_id,
             at=began_at,
         )
         records = await self._look_up(diff.departed) if diff.departed else []
-        self._cancelled = [c for c in self._cancelled if began_at - c[0] < _CANCELLATIONS_KEPT]
-        cancelled = [job for _, job in self._cancelled] if diff.departed else []
         cluster = replace(
             old.cluster,
             scheduler=site.scheduler,
@@ -182,7 +182,7 @@ class Poller:
         )
 
         def conclude() -> tuple[Snapshot, Change]:
-            diff.conclude(records, cancelled, site.accounting_lag)
+            diff.conclude(records, site.accounting_lag)
             return apply_poll(old, cluster, observation, diff, now())
 
         new, change = await asyncio.to_thread(conclude)

@@ -138,6 +138,13 @@ class SchedulerBackend(Backend):
     async def sweep(self, unsettled: Collection[str]) -> None:
         await Staging(self.shell, (await self._connected()).account).sweep(unsettled)
 
+    @property
+    def can_wait_for_success(self) -> bool:
+        return bool(self._connection and self._connection.scheduler.can_wait_for_success)
+
+    def as_submitted(self, job: Job, submission: Submission) -> Job:
+        return self._connection.scheduler.as_submitted(job, submission) if self._connection else job
+
     def warnings(self) -> list[str]:
         known = frozenset().union(*(kind.programs for kind in SCHEDULERS.values()))
         unused = sorted(self.settings.commands.keys() - known)

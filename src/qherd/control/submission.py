@@ -78,7 +78,7 @@ def expected_job(order: Order, poller: Poller, job_id: str) -> Job:
     """Stands for a job from its submission until the scheduler first lists it."""
     assert poller.site and order.sent_at
     array = needs_of(order.request, poller.site.scheduler).array
-    return Job(
+    job = Job(
         cluster=poller.name,
         id=poller.backend.part_id(job_id, array) if array else job_id,
         name=order.work.name,
@@ -91,3 +91,4 @@ def expected_job(order: Order, poller: Poller, job_id: str) -> Job:
         tasks=count_tasks(array) if array else 1,
         workdir=order.work.directory,
     )
+    return poller.backend.as_submitted(job, resolve(order, poller, order.work.queue))

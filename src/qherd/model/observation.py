@@ -26,6 +26,7 @@ class Observation(Struct, frozen=True, kw_only=True):
     """Null when not asked for. Job counts are left to the cache, and so are CPU and GPU totals
     where the nodes name their queues."""
     nodes: list[Node] | None = None
+    """Null also where this account may not list them."""
     others_hidden: bool = False
     """The site may be keeping other users' jobs from this account."""
 

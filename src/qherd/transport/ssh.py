@@ -179,7 +179,7 @@ class SshChannel(Channel):
     async def _run(self, argv: Sequence[str]) -> str:
         try:
             async with asyncio.timeout(self._settings.timeout), spawned(argv) as process:
-                answer, complaint = await process.communicate(b"")
+                answer, complaint = await process.communicate()
         except TimeoutError:
             raise Unreachable(f"ssh did not answer within {self._settings.timeout:g} s") from None
         if process.returncode:

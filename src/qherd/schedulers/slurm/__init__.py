@@ -122,6 +122,9 @@ class Slurm(Scheduler):
     def submit_command(self, submission: Submission, script_path: str) -> Command:
         return submitting.submit_command(submission, script_path)
 
+    def as_submitted(self, job: Job, submission: Submission) -> Job:
+        return submitting.with_files(job, submission)
+
     def read_receipt(self, reply: Reply) -> Receipt:
         return submitting.read_receipt(reply)
 

@@ -1,12 +1,16 @@
 """`sbatch`: its options, on the command line and in scripts, and its answers."""
 
 import contextlib
+import posixpath
 import re
 import shlex
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from qherd.model.command import Command, Reply
 from qherd.model.errors import Invalid
+from qherd.model.job import Job
 from qherd.model.request import Options, Receipt, Submission, Verdict
 from qherd.model.tasks import task_ranges
 from qherd.schedulers.parsing import number, script_directives
@@ -23,6 +27,9 @@ _LONG_NAMES = {
     "t": "time",
     "a": "array",
     "d": "dependency",
+    "D": "chdir",
+    "o": "output",
+    "e": "error",
     "M": "clusters",
     "W": "wait",
 }
@@ -121,6 +128,13 @@ def submit_command(submission: Submission, script_path: str) -> Command:
     }
     arguments = [f"--{name}={value}" for name, value in flags.items() if value]
     return Command(("sbatch", *arguments, *submission.native, script_path))
+
+
+def with_files(job: Job, submission: Submission) -> Job:
+    given = given_options(submission.script.decode(errors="replace"), submission.native)
+    workdir = posixpath.join(submission.directory, submission.chdir or given.get("chdir", ""))
+    files = {"stdout": given.get("output"), "stderr": given.get("error")}
+    return replace(job, workdir=workdir.rstrip("/") or "/", **files)
 
 
 def _export(own: str, names: list[str]) -> str:
