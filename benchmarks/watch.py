@@ -3,6 +3,7 @@
 Filling the large lab takes some minutes, so labs are kept in the temporary directory for a day.
 """
 
+import compileall
 import contextlib
 import itertools
 import re
@@ -13,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import qherd as qherd_package
 from benchmarks.load import fill
 from benchmarks.measure import medians, report, run, seconds
 from qherd.config import ClusterSettings
@@ -102,5 +104,7 @@ def measure(jobs):
 
 
 if __name__ == "__main__":
+    # As an installation would have it.
+    compileall.compile_dir(Path(qherd_package.__file__).parent, quiet=1)
     for size in map(int, sys.argv[1:] or (1000, JUDGED_AT)):
         measure(size)

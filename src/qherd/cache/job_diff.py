@@ -46,8 +46,9 @@ class JobDiff:
         if cancelled:
             listed = [self._explained(job) if job.state in _LIKE_KILLED else job for job in listed]
         self._listed = {job.id: job for job in listed}
-        known = old.jobs | {job_id: absence.job for job_id, absence in old.awaited.items()}
-        known |= {job.id: job for job in expected if self._is_unseen(job)}
+        unlisted = {job_id: absence.job for job_id, absence in old.awaited.items()}
+        unlisted |= {job.id: job for job in expected if self._is_unseen(job)}
+        known = old.jobs | unlisted if unlisted else old.jobs
 
         self.jobs = known | self._listed
         self.awaited: dict[str, Absence] = {}
@@ -59,7 +60,8 @@ class JobDiff:
         self._departed: list[tuple[Job, datetime]] = []
 
         changed = [job for job in listed if (was := known.get(job.id)) is not job and was != job]
-        vanished = [job for job_id, job in known.items() if job_id not in self._listed]
+        is_any_missing = len(self.jobs) > len(self._listed)
+        vanished = [j for j in known.values() if j.id not in self._listed] if is_any_missing else []
         if not everyone:
             self._carry_over_others()
             vanished = [job for job in vanished if job.user == user]

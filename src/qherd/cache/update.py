@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from operator import attrgetter
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -111,15 +112,12 @@ def _with_counts(queues: list[Queue], jobs: Iterable[Job] | None) -> list[Queue]
         return [replace(queue, running=None, queued=None) for queue in queues]
     running: Counter[str | None] = Counter()
     queued: Counter[str | None] = Counter()
-    for job in jobs:
-        if job.state in QUEUED:
-            queued[job.queue] += job.tasks
-        elif job.state is JobState.RUNNING:
-            running[job.queue] += job.tasks
-    for counts in (running, queued):
-        for names, count in list(counts.items()):
-            if names and "," in names:
-                counts.update(dict.fromkeys(names.split(","), count))
+    for (names, state, tasks), rows in Counter(
+        map(attrgetter("queue", "state", "tasks"), jobs)
+    ).items():
+        if state in QUEUED or state is JobState.RUNNING:
+            counts = queued if state in QUEUED else running
+            counts.update(dict.fromkeys(names.split(",") if names else [None], tasks * rows))
     # A job that waits for no queue in particular waits for them all.
     return [
         replace(queue, running=running[queue.name], queued=queued[queue.name] + queued[None])

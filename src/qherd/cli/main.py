@@ -1,5 +1,6 @@
 """The entry point. A command's module is loaded only when it is run, to keep start-up short."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -70,6 +71,7 @@ def qherd() -> None:
 
 
 def main() -> None:
+    gc.freeze()
     # A name that this locale cannot spell must not end the listing.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     qherd(prog_name="qherd")

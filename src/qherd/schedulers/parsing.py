@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from qherd.model.errors import SchedulerError
 
 Record = TypeVar("Record")
+Row = TypeVar("Row", bytes, tuple[bytes, ...])
 _LAST_EPOCH = 2**32 - 3
 
 
@@ -22,7 +23,7 @@ class RowMemo(Generic[Record]):
     def __init__(self) -> None:
         self._records: dict[int, Record] = {}
 
-    def parse(self, rows: Iterable[bytes], parse_row: Callable[[bytes], Record]) -> list[Record]:
+    def parse(self, rows: Iterable[Row], parse_row: Callable[[Row], Record]) -> list[Record]:
         known = self._records.get
         self._records = {(key := hash(row)): known(key) or parse_row(row) for row in rows}
         return list(self._records.values())

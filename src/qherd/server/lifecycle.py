@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import getpass
 import os
 import secrets
@@ -100,6 +101,8 @@ async def _serve(home: Home, port: int | None, idle_exit: float | None) -> None:
             print(
                 f"Its configuration is {home.config_file}. Try `{_command()} queues`.", flush=True
             )
+        # What is loaded by now lives for ever, and need not be searched for garbage.
+        gc.freeze()
         minder = asyncio.create_task(_mind(service, gate, path, idle_exit))
         await server.serve(listeners)
         minder.cancel()

@@ -16,6 +16,7 @@ COMPLAINT_CAP = 16 << 20
 # The cluster's own `timeout` goes first, since it tells a hung scheduler from a dead link.
 GRACE = 2.0
 MOST_SESSIONS = 4
+_GATHERING_PAUSE = 0.005
 
 
 class _Busy(Exception):
@@ -134,6 +135,9 @@ class _Exchange:
             while self._frame.end not in tail and (chunk := await self._read()):
                 tail = tail[-len(self._frame.end) :] + chunk
                 yield chunk
+                if len(chunk) < READ_SIZE and self._frame.end not in tail:
+                    # Taking a large answer packet by packet would cost more than parsing it.
+                    await asyncio.sleep(_GATHERING_PAUSE if len(chunk) >= 4096 else 0)
             await asyncio.wait_for(complaints, self._patience)
             self.is_whole = self._frame.end in tail and self._frame.end in self._stderr
             # Something that a profile started may keep the session open for ever.

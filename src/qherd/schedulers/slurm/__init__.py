@@ -78,7 +78,7 @@ class Slurm(Scheduler):
     def observe(self, scope: Scope, now: datetime) -> Query[Observation]:
         separator = values.new_separator()
         everyone = scope is Scope.EVERYTHING
-        commands = [jobs.list_command(separator, None if everyone else self.user)]
+        commands = [jobs.squeue(separator, None if everyone else self.user)]
         if scope >= Scope.ROUTINE:
             commands += [machines.PARTITIONS, machines.NODES]
 
@@ -130,7 +130,7 @@ class Slurm(Scheduler):
 
     def find(self, tokens: Sequence[str], since: datetime) -> Query[dict[str, str]]:
         separator = values.new_separator()
-        commands = [jobs.squeue(separator, self.user, ["JobArrayID"], ["Command"])]
+        commands = [jobs.squeue(separator, self.user, ["JobArrayID", "Command"])]
         release = tuple(map(int, re.findall(r"\d+", self.version or "")))
         if self.accounting_lag and release >= _FIRST_WITH_SUBMIT_LINE:
             selection = (f"--user={self.user}", f"--starttime={since:%Y-%m-%dT%H:%M:%S}")
@@ -139,8 +139,7 @@ class Slurm(Scheduler):
             commands.append(Command(search.argv, search.env))
 
         def parse(replies: list[Reply]) -> dict[str, str]:
-            queued = jobs.split_rows(replies[0].stdout, separator)
-            rows = [row.decode(errors="replace").split("|", 1) for row in queued]
+            rows = list(map(jobs.row_texts, jobs.split_rows(replies[0].stdout, separator, 2)))
             if len(replies) > 1 and replies[1].status == 0:
                 rows += accounting.split_rows(replies[1], separator, 2)
             wanted = set(tokens)

@@ -12,63 +12,76 @@ from qherd.model.job import ENDED, QUEUED, STARTED, Job, JobState
 from qherd.schedulers.parsing import epoch, number, unexpected
 from qherd.schedulers.slurm import values
 
-# The values of these cannot hold a bar, so they are spared the long separator.
-_PLAIN_FIELDS = (
-    "JobArrayID JobID State UserName SubmitTime StartTime EndTime TimeLimit exit_code "
-    "RestartCnt NodeList NumCPUs NumNodes NumTasks tres-alloc"
+# The long separator is a fifth of the answer if every field has one. Fields that Slurm itself
+# writes get a bar instead, and those that seldom hold anything odd get a control character.
+_OWN_FIELDS = (
+    "JobArrayID JobID State UserName SubmitTime StartTime EndTime TimeLimit exit_code RestartCnt "
+    "NodeList NumCPUs NumNodes NumTasks tres-alloc tres-per-job"
 ).split()
-_FREE_FIELDS = (
-    "tres-per-job tres-per-node tres-per-task Partition Reason Dependency Account Comment "
-    "WorkDir StdOut StdErr Name"
-).split()
+_CHECKED_FIELDS = ("tres-per-node", "tres-per-task", "Partition", "Dependency", "Reason")
+_PLACE_FIELDS = ("Account", "WorkDir", "StdOut", "StdErr")
+_SHORT = "\x1e"
+_COLUMNS = (
+    ":0|,".join(_OWN_FIELDS)
+    + "".join(f":0{_SHORT},{name}" for name in _CHECKED_FIELDS + _PLACE_FIELDS),
+    "Comment",
+    "Name",
+)
 _ABSENT = frozenset({"", "(null)", "N/A", "None"})
 _HELD = ("JobHeld", "JobHold", "job requeued in held state", "launch failed requeued held")
 _REQUEUE_WINDOW = timedelta(minutes=1)
 _NOT_SET = str(2**32 - 2)
 _PIECE = 1 << 20
+Row = tuple[bytes, ...]
 
 
-def squeue(separator: str, user: str | None, plain: Sequence[str], free: Sequence[str]) -> Command:
+def squeue(separator: str, user: str | None, columns: Sequence[str] = _COLUMNS) -> Command:
     """The header is kept, since it is all that tells an empty queue from an empty answer."""
-    fields = [f"{name}:0|" for name in plain] + [f"{name}:0{separator}|" for name in free]
-    argv = ["squeue", "--all", "--states=all", f"--Format={','.join(fields)[:-1]};"]
+    layout = f":0{separator}|,".join(columns) + f":0{separator};"
+    argv = ["squeue", "--all", "--states=all", "--sort=i", f"--Format={layout}"]
     if user:
         argv.append(f"--user={user}")
     return Command(tuple(argv), values.QUERY_ENVIRONMENT, required=True)
 
 
-def list_command(separator: str, user: str | None) -> Command:
-    return squeue(separator, user, _PLAIN_FIELDS, _FREE_FIELDS)
-
-
-def split_rows(stdout: bytes, separator: str) -> Iterator[bytes]:
-    """The rows after the header, with NUL, which no value can hold, in the separator's place."""
+def split_rows(stdout: bytes, separator: str, width: int = len(_COLUMNS)) -> Iterator[Row]:
+    """The rows after the header, for `row_texts` to read."""
     marker = separator.encode()
     row_end = marker + b";\n"
-    start = stdout.find(row_end) + len(row_end)
-    if not stdout.endswith(row_end) or b"JOBID|" not in stdout[:start]:
+    start = stdout.find(row_end) + len(marker)
+    if not stdout.endswith(row_end) or b"JOBID" not in stdout[:start]:
         raise unexpected("squeue", stdout[-200:])
+    last = len(stdout) - len(row_end)
     # In pieces, so that the copies stay small and other threads get their turn.
-    while start < len(stdout):
-        stop = stdout.index(row_end, min(start + _PIECE, len(stdout) - len(row_end))) + len(row_end)
-        yield from stdout[start:stop].replace(marker, b"\0").split(b"\0;\n")[:-1]
-        start = stop
+    while start < last:
+        stop = stdout.index(row_end, min(start + _PIECE, last))
+        columns = stdout[start:stop].split(marker)
+        if len(columns) % width:
+            raise unexpected("squeue", stdout[start : start + 200])
+        yield from zip(*[iter(columns)] * width, strict=True)
+        start = stop + len(marker)
 
 
-def parse_row(cluster: str, row: bytes) -> Job:
+def row_texts(row: Row) -> list[str]:
+    texts = [column[1:].decode(errors="replace") for column in row]
+    texts[0] = texts[0].removeprefix("\n")
+    return texts
+
+
+def parse_row(cluster: str, row: Row) -> Job:
+    fields, comment, name = row_texts(row)
     try:
-        first, per_node, per_task, queue, reason, dependency, account, comment, *paths, name = (
-            row.decode(errors="replace").split("\0|")
-        )
-        workdir, stdout, stderr = paths
+        first, per_node, per_task, queue, dependency, reason, *places = fields.split(_SHORT)
+        # If one of these holds the control character, they cannot be told apart.
+        account, workdir, stdout, stderr = ("",) * 4 if len(places) > 4 else places
         job_id, serial, word, user, submit, start, end, limit, status, restarts, nodes, asked = (
             first.split("|", 11)
         )
         cpus, node_count, gpus, memory = _resources(asked, per_node, per_task)
     except ValueError:
-        raise unexpected("squeue", row) from None
+        raise unexpected("squeue", fields) from None
     if not (parts := values.split_id(job_id)):
-        raise unexpected("squeue", row)
+        raise unexpected("squeue", fields)
     state = values.STATES.get(word, JobState.UNKNOWN)
     if state is JobState.PENDING and _is_held(reason):
         state = JobState.HELD
@@ -108,7 +121,7 @@ def parse_row(cluster: str, row: bytes) -> Job:
         restarts=number(restarts) or 0,
         dependency=None if dependency in _ABSENT else intern(dependency),
         comment=None if comment == "(null)" else comment or None,
-        workdir=intern(workdir),
+        workdir=intern(workdir) or None,
         stdout=None if stdout in _ABSENT else stdout,
         stderr=None if stderr in _ABSENT or stderr == stdout else stderr,
     )
