@@ -111,16 +111,17 @@ class Qherd:
 
     def close(self):
         log = self.log
-        if self.client.is_running():
-            if active := self.client.work("local", state="active"):
-                self.client.cancel(active)
-            self.client.stop()
-        if self.server:
-            self.server.terminate()
-            self.server.wait()
-        self.client.connection.close()
-        for master in self.masters():
-            master.kill()
+        try:
+            if self.client.is_running():
+                if active := self.client.work("local", state="active"):
+                    self.client.cancel(active)
+                self.client.stop()
+        finally:
+            if self.server:
+                self.kill()
+            self.client.connection.close()
+            for master in self.masters():
+                master.kill()
         assert "Traceback" not in log, log
 
     def masters(self):

@@ -35,7 +35,7 @@ def test_everyones_jobs_are_listed_every_ten_minutes_unless_someone_reads_them()
         (Cadence(ClusterSettings()), True),
         (Cadence(ClusterSettings(scope="all")), False),
     ):
-        assert polls(cadence, 180, reading=reading) == [
+        assert polls(cadence, 181, reading=reading) == [
             (at, Scope.EVERYTHING) for at in (0, 60, 120, 180)
         ]
     assert not times(
@@ -51,7 +51,7 @@ def test_a_reader_of_old_figures_brings_one_poll_forward():
 
 
 def test_slow_polls_take_at_most_a_twentieth_of_the_time_unless_the_interval_is_set():
-    assert times(polls(Cadence(ClusterSettings()), 400, took=10, reading=True)) == [0, 200, 400]
+    assert times(polls(Cadence(ClusterSettings()), 401, took=10, reading=True)) == [0, 200, 400]
     fixed = Cadence(ClusterSettings(interval=Duration(60)))
     assert times(polls(fixed, 130, took=10, reading=True)) == [0, 60, 120]
 

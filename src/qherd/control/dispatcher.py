@@ -25,6 +25,7 @@ from qherd.model.cluster import ClusterStatus
 from qherd.model.errors import ClusterError, Conflict, Invalid, NotFound, QherdError
 from qherd.model.request import Action
 from qherd.model.work import Decision, Order, Work, WorkState
+from qherd.transport.waiting import at_most
 
 log = structlog.get_logger()
 
@@ -59,10 +60,7 @@ class Dispatcher:
                     continue
                 self._journal.wake_readers()
                 is_paused = any(c.paused_until > time.monotonic() for c in self._couriers.values())
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(
-                        self._ledger.changed.wait(), _RETRY_PAUSE if is_paused else None
-                    )
+                await at_most(_RETRY_PAUSE if is_paused else None, self._ledger.changed.wait())
         finally:
             for errand in self._errands.values():
                 errand.cancel()

@@ -22,6 +22,7 @@ from qherd.model.job import Job, JobState
 from qherd.model.observation import Scope, Site
 from qherd.model.units import now
 from qherd.planning.cadence import Cadence
+from qherd.transport.waiting import at_most
 
 log = structlog.get_logger()
 
@@ -76,10 +77,7 @@ class Poller:
     async def first_look(self, patience: float | None = None) -> None:
         """Waits a little for the first poll, so that a server that has just started is useful."""
         if not self._tried.is_set():
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(
-                    self._tried.wait(), patience or self._patient_until - time.monotonic()
-                )
+            await at_most(patience or self._patient_until - time.monotonic(), self._tried.wait())
 
     async def refresh(self, scope: Scope, *, spaced: bool = True) -> None:
         """Returns when a poll that begins after this call has succeeded or failed."""
@@ -124,8 +122,7 @@ class Poller:
                 self._wake.clear()
                 due, scope = self._cadence.next_poll(time.monotonic())
                 if (pause := due - time.monotonic()) > 0:
-                    with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(self._wake.wait(), pause + 0.001)
+                    await at_most(pause + 0.001, self._wake.wait())
                 else:
                     await self._attempt(scope)
         finally:

@@ -10,6 +10,7 @@ from qherd.model.errors import SchedulerError, Unreachable
 from qherd.transport.channel import Channel
 from qherd.transport.process import READ_SIZE, spawned
 from qherd.transport.script import Frame, Step
+from qherd.transport.waiting import at_most
 
 OUTPUT_CAP = 1 << 30
 COMPLAINT_CAP = 16 << 20
@@ -138,11 +139,11 @@ class _Exchange:
                 if len(chunk) < READ_SIZE and self._frame.end not in tail:
                     # Taking a large answer packet by packet would cost more than parsing it.
                     await asyncio.sleep(_GATHERING_PAUSE if len(chunk) >= 4096 else 0)
-            await asyncio.wait_for(complaints, self._patience)
+            async with asyncio.timeout(self._patience):
+                await complaints
             self.is_whole = self._frame.end in tail and self._frame.end in self._stderr
             # Something that a profile started may keep the session open for ever.
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._process.wait(), 0.5)
+            await at_most(0.5, self._process.wait())
         finally:
             writer.cancel()
             complaints.cancel()

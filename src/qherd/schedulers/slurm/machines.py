@@ -38,12 +38,10 @@ _WITHHELD = {"DRAIN", "DRAINED", "DRAINING", "FAIL", "MAINT", "MAINTENANCE", "RE
 def parse_partitions(cluster: str, text: str) -> list[Queue]:
     if text.startswith("No partitions in the system"):
         return []
-    if not text.endswith("\n"):
-        raise unexpected("scontrol show partition", text[-200:])
     queues = []
-    for line in text.split("\n")[:-1]:
+    for line in text.removesuffix("\n").split("\n"):
         name, state = _value(f" {line}", "PartitionName"), _value(line, "State")
-        if not (name and state):
+        if not (name and state and " TotalCPUs=" in line):
             raise unexpected("scontrol show partition", line)
         queues.append(
             Queue(
