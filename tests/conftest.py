@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import socket
 import tempfile
 from pathlib import Path
 
@@ -54,6 +55,10 @@ def lab_directory():
 @contextlib.contextmanager
 def running_slurm(**options):
     require_programs(*slurm_lab.PROGRAMS)
+    address = socket.gethostbyname(socket.gethostname())
+    require(
+        address.startswith("127."), "Slurm would not be on loopback, as this host's name is not"
+    )
     if options.get("accounting"):
         require_programs(*slurm_lab.ACCOUNTING_PROGRAMS)
     with lab_directory() as root:

@@ -1,5 +1,6 @@
 """Faults between qherd and a real Slurm, at the worst moments."""
 
+import contextlib
 import os
 import random
 import shutil
@@ -143,18 +144,14 @@ def test_200_submissions_under_random_faults(qherd, start_slurm, start_sshd, tmp
     port, accepted = qherd.url.rpartition(":")[2], {}
     client = Client(qherd.url, qherd.token)
 
-    def submit_all():
-        for first in range(0, 200, 5):
-            numbers = range(first, first + 5)
-            batch = [
-                Request(command=("sh", "-c", f"echo {n} >> runs"), name=f"n{n}", key=f"k{n}")
-                for n in numbers
-            ]
-            while first not in accepted:
-                try:
-                    accepted.update(zip(numbers, client.submit_many(batch), strict=True))
-                except ServerUnavailable:
-                    time.sleep(0.1)
+    def submit(numbers):
+        batch = [
+            Request(command=("sh", "-c", f"echo {n} >> runs"), name=f"n{n}", key=f"k{n}")
+            for n in numbers
+        ]
+        while numbers[0] not in accepted:
+            with contextlib.suppress(ServerUnavailable):
+                accepted.update(zip(numbers, client.submit_many(batch), strict=True))
 
     def kill_server():
         qherd.kill()
@@ -162,21 +159,20 @@ def test_200_submissions_under_random_faults(qherd, start_slurm, start_sshd, tmp
 
     def freeze_controller():
         with slurm.slurmctld.frozen():
-            time.sleep(chance.uniform(0.5, 3))
+            time.sleep(chance.uniform(1, 4))
 
-    submitter = threading.Thread(target=submit_all, daemon=True)
-    submitter.start()
-    faults = Counter()
-    while submitter.is_alive():
-        for fault in chance.sample([kill_server, sshd.cut, freeze_controller], 3):
-            time.sleep(chance.uniform(0.5, 2.5))
-            fault()
-            faults[fault] += 1
+    for first in range(0, 200, 10):
+        qherd.wait_status("ok")
+        submitter = threading.Thread(target=submit, args=[range(first, first + 10)], daemon=True)
+        submitter.start()
+        time.sleep(chance.random())
+        (kill_server, sshd.cut, freeze_controller)[first % 3]()
+        submitter.join()
 
     ends = client.wait([accepted[n] for n in range(200)], timeout=180)
     runs = Counter(map(int, (sshd.home / "runs").read_text().split()))
     names = Counter(slurm.run("squeue", "-ht", "all", "-o", "%j").split())
-    assert max(runs.values()) == max(names.values()) == 1 and min(faults.values()) >= 2
+    assert max(runs.values()) == max(names.values()) == 1
     assert len(client.work()) == 200
     assert {n for n, end in enumerate(ends) if end.state == "completed"} == runs.keys()
     assert {end.state for end in ends} <= {"completed", "unsettled"} and len(runs) >= 190

@@ -163,3 +163,13 @@ def test_a_script_that_cannot_run_is_refused_with_the_cause(qherd, content, mess
     (qherd.cwd / "job.sh").write_bytes(content)
     assert message in qherd.run("submit", "job.sh", status=2).stderr
     assert qherd.json("work") == []
+
+
+def test_inputs_that_are_already_in_place_are_left_untouched(qherd):
+    (qherd.cwd / "real").write_text("data")
+    (qherd.cwd / "link").symlink_to("real")
+    done = qherd.run(
+        "submit", "--wait", "--input=link", "--output=copy", "--", "cp", "link", "copy"
+    )
+    assert (qherd.cwd / "link").is_symlink() and "fetched 1 file" in done.stderr
+    assert sorted(path.name for path in qherd.cwd.iterdir()) == ["copy", "link", "real"]

@@ -33,7 +33,7 @@ def counting(root, program):
     log = root / f"{program}.calls"
     log.touch()
     path = write_program(root / program, f'echo "$*" >> {log}; exec {shutil.which(program)} "$@"')
-    return path, lambda: log.read_text().splitlines()
+    return path, lambda: log.read_text().split("\n")[:-1]
 
 
 def test_counts_and_states_agree_with_slurm(qherd, slurm, sshd):

@@ -31,6 +31,7 @@ def make_app(service: Service) -> Litestar:
             Router("/api/v1", route_handlers=routes, guards=[_refuse_unknown_parameters])
         ],
         state=State({"service": service}),
+        after_exception=[_log_fault],
         exception_handlers={Exception: _explain},
         request_max_body_size=LARGEST_BODY,
         logging_config=None,
@@ -65,6 +66,12 @@ def _query_names(handler: BaseRouteHandler) -> frozenset[str]:
     )
 
 
+async def _log_fault(error: Exception, _: object) -> None:
+    """Also for a fault in the middle of a stream, which no response can report."""
+    if not isinstance(error, QherdError | HTTPException):
+        log.error("request failed", exc_info=error)
+
+
 def _explain(_: object, error: Exception) -> Response[dict[str, object]]:
     if isinstance(error, QherdError):
         status, detail = error.http_status, str(error)
@@ -73,6 +80,5 @@ def _explain(_: object, error: Exception) -> Response[dict[str, object]]:
     elif isinstance(error, HTTPException):
         status, detail = error.status_code, error.detail
     else:
-        log.error("request failed", exc_info=error)
         status, detail = 500, f"a fault in qherd, which its log describes: {error!r}"
     return Response({"status_code": status, "detail": detail}, status_code=status)

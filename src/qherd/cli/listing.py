@@ -16,7 +16,7 @@ from qherd.cli.table import Column, render
 from qherd.client import Client
 from qherd.client.watching import Listing
 from qherd.model.cluster import Cluster, ClusterStatus
-from qherd.model.errors import Invalid, QherdError, ServerUnavailable
+from qherd.model.errors import Invalid, NotFound, QherdError, ServerUnavailable
 
 Row = TypeVar("Row", bound=Struct)
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -139,7 +139,11 @@ class Presenter:
             time.sleep(_WATCH_PAUSE)
 
     def health(self) -> tuple[list[Cluster], list[str]]:
-        clusters = [c for c in self.client.clusters() if not self.names or c.name in self.names]
+        try:
+            clusters: list[Cluster] = self.client.clusters(self.names)
+        except NotFound:
+            # The history of a cluster that was removed can still be listed.
+            clusters = [c for c in self.client.clusters() if c.name in self.names]
         warnings = [warning for cluster in clusters for warning in cluster_warnings(cluster)]
         if error := self.client.server().config_error:
             warnings.append(f"the last good configuration stays in force, since {error}")

@@ -44,6 +44,6 @@ def start_server(home: Home) -> socket.socket:
                 again_at = min(again_at, time.monotonic() + 1)
             elif server.returncode:
                 said = home.log_file.read_bytes()[logged_before:].decode(errors="replace").strip()
-                raise ServerUnavailable(said.rpartition("qherd: ")[2])
+                raise ServerUnavailable(f"\n{said}".rpartition("\nqherd: ")[2].strip())
             time.sleep(0.02)
     raise ServerUnavailable(f"the server did not start; see {home.log_file}")

@@ -10,7 +10,8 @@ from qherd.config import ClusterSettings, Settings, load_settings
 from qherd.control.backend import Backend
 from qherd.control.journal import Journal
 from qherd.control.local_backend import LocalBackend
-from qherd.control.poller import Poller, restore
+from qherd.control.poller import Poller
+from qherd.control.restoring import restore
 from qherd.control.scheduler_backend import SchedulerBackend
 from qherd.home import Home
 from qherd.model.change import Change

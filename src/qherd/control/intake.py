@@ -1,6 +1,5 @@
 """Turns requests into work, refusing at once what can be seen to be wrong."""
 
-import asyncio
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from qherd.control.references import References
 from qherd.control.router import Route, Router
 from qherd.control.submission import directory_on, needs_of, resolve
 from qherd.control.uploads import Uploads
+from qherd.model.cluster import ClusterStatus
 from qherd.model.errors import Conflict, Invalid, NotFound, QherdError
 from qherd.model.principal import Principal
 from qherd.model.request import LARGEST_SCRIPT, Request
@@ -66,15 +66,14 @@ class Intake:
     ) -> list[tuple[Order, Route | str]]:
         if len(requests) > MOST_REQUESTS:
             raise Invalid(f"one call may hold at most {MOST_REQUESTS} requests")
-        named = {name for request in requests for name in request.clusters or ("any",)}
-        everything = await self._fleet.select(() if "any" in named else sorted(named))
-        # A sole cluster's first login is worth waiting out; among several, a hung one is not.
-        await asyncio.gather(
-            *(
-                p.first_look(p.backend.settings.timeout if named == {p.name} else None)
-                for p in everything
-            )
-        )
+        known = [poller.name for poller in await self._fleet.select()]
+        choices = {request.clusters for request in requests}
+        named = {name for choice in choices for name in candidate_clusters(choice, known)}
+        for poller in map(self._fleet.poller, named):
+            # A sole cluster's first login is worth waiting out; among several, a hung one is not.
+            await poller.first_look(poller.backend.settings.timeout if len(named) == 1 else None)
+            if poller.cluster.status is not ClusterStatus.OK:
+                poller.note_action()
         router = Router(self._fleet, self._ledger.orders.values(), {})
         drafts = []
         for index, request in enumerate(requests):

@@ -16,7 +16,7 @@ from qherd.cache.update import apply_poll, status_events
 from qherd.control.backend import Backend
 from qherd.control.journal import Journal
 from qherd.model.change import Change
-from qherd.model.cluster import Cluster, ClusterStatus, Node, Queue
+from qherd.model.cluster import Cluster, ClusterStatus
 from qherd.model.errors import ClusterError, NeedsLogin, QherdError, SchedulerError, Unreachable
 from qherd.model.job import Job, JobState
 from qherd.model.observation import Scope, Site
@@ -49,6 +49,7 @@ class Poller:
         self._waiters: list[tuple[Scope, asyncio.Future[None]]] = []
         self._wake = asyncio.Event()
         self._tried = asyncio.Event()
+        self._has_stopped = False
         patience = _RESTORED_PATIENCE if snapshot.cluster.observed_at else _FIRST_POLL_PATIENCE
         self._patient_until = time.monotonic() + patience
 
@@ -59,7 +60,7 @@ class Poller:
     @property
     def cluster(self) -> Cluster:
         """As it stands now: data also goes stale when a poll hangs or the machine sleeps."""
-        cluster, interval = self.snapshot.cluster, self._cadence.interval
+        cluster, interval = self.snapshot.cluster, float(self._cadence.interval)
         cluster = replace(
             cluster,
             interval=interval,
@@ -83,6 +84,8 @@ class Poller:
         """Returns when a poll that begins after this call has succeeded or failed."""
         if self.backend.settings.scope == "mine":
             scope = min(scope, Scope.ROUTINE)
+        if self._has_stopped:
+            return
         done = asyncio.get_running_loop().create_future()
         self._waiters.append((scope, done))
         self._cadence.request(scope, time.monotonic(), spaced=spaced)
@@ -126,6 +129,7 @@ class Poller:
                 else:
                     await self._attempt(scope)
         finally:
+            self._has_stopped = True
             self._tried.set()
             _release(self._waiters)
 
@@ -245,30 +249,3 @@ def _release(waiters: list[tuple[Scope, asyncio.Future[None]]]) -> None:
     for _, done in waiters:
         if not done.done():
             done.set_result(None)
-
-
-async def restore(backend: Backend, journal: Journal) -> Snapshot:
-    """The last stored state, marked stale. It is dropped if the name now means another cluster."""
-    settings, name, reader = backend.settings, backend.name, journal.reader
-    watched = None if settings.queues is None else frozenset(settings.queues)
-    blank = Cluster(name=name, scheduler=settings.scheduler, ssh=settings.ssh)
-    [stored] = await asyncio.to_thread(reader.records, name, Cluster) or [blank]
-    if stored.ssh != blank.ssh or settings.scheduler not in (None, stored.scheduler):
-        await journal.commit(Change(cluster=blank, forget=True), lambda: None)
-        return Snapshot(blank, watched=watched)
-
-    def load() -> Snapshot:
-        cluster = replace(stored, status=ClusterStatus.STALE, error=None, polls=0)
-        jobs = {job.id: job for job in reader.records(name, Job)}
-        if settings.scope == "mine":
-            cluster = replace(cluster, all_observed_at=None)
-            jobs = {job.id: job for job in jobs.values() if job.user == cluster.user}
-        return Snapshot(
-            cluster,
-            jobs=jobs,
-            queues={queue.name: queue for queue in reader.records(name, Queue)},
-            nodes={node.name: node for node in reader.records(name, Node)},
-            watched=watched,
-        )
-
-    return await asyncio.to_thread(load)

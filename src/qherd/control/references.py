@@ -10,6 +10,7 @@ from qherd.control.fleet import Fleet
 from qherd.control.journal import Journal
 from qherd.control.ledger import Ledger
 from qherd.control.poller import Poller
+from qherd.model.change import Change
 from qherd.model.cluster import ClusterStatus
 from qherd.model.errors import ClusterError, Invalid, NotFound
 from qherd.model.job import ENDED, QUEUED, Job, JobDetail, JobState, count_states, deciding_part
@@ -62,6 +63,7 @@ def _without_server(poller: Poller, job_id: str) -> list[Job]:
 class References:
     def __init__(self, fleet: Fleet, ledger: Ledger, journal: Journal) -> None:
         self._fleet, self._ledger, self._reader = fleet, ledger, journal.reader
+        self._journal = journal
 
     async def details(self, refs: Sequence[str], *, search: bool = True) -> list[Detail]:
         """With `search`, a job that is not known is looked for on its cluster before giving up."""
@@ -102,7 +104,7 @@ class References:
         await poller.first_look()
         parts = await self._known_parts(poller, job_id)
         if not parts and search:
-            await poller.refresh(Scope.OWN_JOBS, spaced=False)
+            await poller.refresh(Scope.OWN_JOBS)
             parts = await self._known_parts(poller, job_id) or await self._search(poller, job_id)
         if not parts:
             cluster_now = poller.cluster
@@ -154,7 +156,11 @@ class References:
             return []
         named = [job for job in records if job_id in (job.id, job.parent)]
         parts = _latest(sorted(named, key=lambda job: job.submitted_at or now()))
-        return parts if all(part.state in ENDED for part in parts) else []
+        if not all(part.state in ENDED for part in parts):
+            return []
+        # Stored, so that the accounting is asked only once.
+        await self._journal.commit(Change(ended=parts), lambda: None)
+        return parts
 
     def _summary(self, parts: list[Job]) -> JobDetail | None:
         if not parts:

@@ -48,7 +48,8 @@ class SchedulerBackend(Backend):
             kind: kind.identify() for kind in SCHEDULERS.values() if named in (None, kind.name)
         }
         commands = [command for query in queries.values() for command in query.commands]
-        replies = await self.shell.run(commands, urgent=True)
+        ignoring = [prefix for kind in queries for prefix in kind.ignored_variables]
+        replies = await self.shell.run(commands, ignoring=ignoring, urgent=True)
         complaints = {reply.complaint[-300:] for reply in replies if reply.status not in (0, 127)}
         for kind, query in queries.items():
             own, replies = replies[: len(query.commands)], replies[len(query.commands) :]

@@ -24,7 +24,8 @@ class Cadence:
         self._took = dict.fromkeys(Scope, 0.0)
         self._read_at = -inf
         self._requests: dict[Scope, float] = {}
-        self._last_fresh = -inf
+        self._wants_fresh: set[Scope] = set()
+        self._last_fresh = dict.fromkeys(Scope, -inf)
         self._follow_up: tuple[float, float] | None = None
         """When it is due, and the gap that led to it."""
         self._retry_at: float | None = None
@@ -45,11 +46,14 @@ class Cadence:
         self._follow_up = (due, 1)
 
     def request(self, scope: Scope, now: float, *, spaced: bool) -> None:
+        scope = min(scope, self._widest)
         if self._is_embedded:
             due = self._began[Scope.OWN_JOBS] + 5 * self._took[Scope.EVERYTHING]
+        elif spaced:
+            due = self._last_fresh[scope] + min(FRESH_SPACING, self.interval)
+            self._wants_fresh.add(scope)
         else:
-            due = self._last_fresh + min(FRESH_SPACING, self.interval) if spaced else now
-        scope = min(scope, self._widest)
+            due = now
         self._requests[scope] = min(due, self._requests.get(scope, inf))
 
     def next_poll(self, now: float) -> tuple[float, Scope]:
@@ -74,11 +78,12 @@ class Cadence:
         return soonest, scope
 
     def begin(self, scope: Scope, now: float) -> None:
-        for covered in Scope:
-            if covered <= scope:
-                self._began[covered] = now
-                if self._requests.pop(covered, None) is not None and covered > Scope.OWN_JOBS:
-                    self._last_fresh = now
+        covered = {narrower for narrower in Scope if narrower <= scope}
+        self._began |= dict.fromkeys(covered, now)
+        self._requests = {s: at for s, at in self._requests.items() if s not in covered}
+        if self._wants_fresh & covered:
+            self._wants_fresh -= covered
+            self._last_fresh |= dict.fromkeys(covered, now)
         if self._follow_up and self._follow_up[0] <= now:
             gap = self._follow_up[1] * 2
             self._follow_up = (now + gap, gap) if gap < self.interval else None

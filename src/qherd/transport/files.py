@@ -40,7 +40,9 @@ class Files:
         differs = '[ ! -e "../$f" ] || cmp -s "$f" "../$f" || echo "${f#./}"'
         in_the_way = each("-type f", '[ ! -d "../$f" ] || echo "${f#./}"' if overwrite else differs)
         make_directories = each("-type d", 'mkdir -p "../$f" || exit')
-        move_files = each("-type f", 'mv -f "$f" "../$f" || exit')
+        # A file that is there already may be the caller's own original, and is left untouched.
+        is_there = 'cmp -s "$f" "../$f" && { [ ! -x "$f" ] || [ -x "../$f" ]; }'
+        move_files = each("-type f", f'{is_there} || mv -f "$f" "../$f" || exit')
         text = (
             f'(d={quote(f"{directory}/{scratch}")}; cd {quote(directory)} && mkdir "$d" || exit\n'
             "trap 'rm -rf \"$d\"' EXIT; trap 'exit 1' HUP PIPE TERM\n"
