@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import secrets
 
 import pytest
@@ -22,6 +23,7 @@ from qherd.transport.ssh import SshChannel
 from tests.conftest import lab_directory
 from tests.labs.daemons import until
 from tests.schedulers.pbs_replies import (
+    NOW,
     TABLE_HEADING,
     adapter,
     answer,
@@ -250,3 +252,31 @@ def test_a_lost_receipt_is_found_by_its_token_even_after_the_end(sites):
         for saved in cluster.site.home.glob(".qherd/staging/*/.status"):
             saved.unlink()
         assert cluster.run(cluster.backend.settle([s.token for s in sent], now())) == receipts
+
+
+@both
+@pytest.mark.parametrize(
+    ("others_shown", "before", "after", "fails"),
+    [("True", 3, 3, True), ("True", 0, 1, False), ("True", 1, 0, False), ("False", 3, 3, False)],
+)
+def test_an_empty_listing_is_checked_against_the_queues_counts(
+    kind, others_shown, before, after, fails
+):
+    def queues(count):
+        facts = {"queue_type": "E", "total_jobs": count, "state_count": f"Held:0 Running:{count}"}
+        text = "Queue: batch\n" + "".join(f"    {k} = {v}\n" for k, v in facts.items()) + "\n"
+        return Reply(0, (json.dumps({"Queue": {"batch": facts}}) if kind is Pbs else text).encode())
+
+    scheduler = adapter(kind)
+    answer(scheduler.survey(), jobs=f"Server: head\n    query_other_jobs = {others_shown}\n\n")
+    query = scheduler.observe(Scope.EVERYTHING, NOW)
+    counts = [queues(before), queues(after)]
+    replies = [
+        counts.pop(0) if "-Qf" in command.argv else Reply(0 if command.required else 127, b"")
+        for command in query.commands
+    ]
+    if fails:
+        with pytest.raises(SchedulerError, match="listed no jobs, but counts 3 in the queue batch"):
+            query.parse(replies)
+    else:
+        assert query.parse(replies).jobs == []

@@ -10,6 +10,7 @@ from typing import ClassVar
 from qherd.config import ClusterSettings
 from qherd.model.cluster import Node
 from qherd.model.command import Command, Reply
+from qherd.model.errors import SchedulerError
 from qherd.model.job import Job, JobState
 from qherd.model.observation import Observation, Scope
 from qherd.model.request import Action, Receipt
@@ -114,12 +115,17 @@ class PbsFamily(Scheduler):
         else:
             listings = [self._full_listing(user)]
         others = [self.queue_command, self.node_command] if scope >= Scope.ROUTINE else []
+        shows_all = user is None and values.is_true(self._server.get("query_other_jobs"))
+        beforehand = [self.queue_command] if shows_all else []
 
-        def parse(replies: list[Reply]) -> Observation:
+        def parse(answers: list[Reply]) -> Observation:
+            replies = answers[len(beforehand) :]
             if scope is Scope.OWN_JOBS:
                 return Observation(jobs=self._read_jobs(replies, user))
             self._queues = queues = self.parse_queues(replies[-2].text)
             listed = self._read_jobs(replies, user)
+            if shows_all and not replies[0].stdout.strip():
+                _check_emptiness(self.parse_queues(answers[0].text), queues)
             # Operators see everyone's jobs whatever the setting.
             if self._others_hidden and any(job.user != self.user for job in listed):
                 self._others_hidden = False
@@ -131,7 +137,7 @@ class PbsFamily(Scheduler):
                 others_hidden=self._others_hidden,
             )
 
-        return Query([*listings, *others], parse)
+        return Query([*beforehand, *listings, *others], parse)
 
     def _may_be_cut(self, job_id: str) -> bool:
         return self._is_light and not self._table.is_whole(job_id)
@@ -237,6 +243,16 @@ class PbsFamily(Scheduler):
             return complaints
 
         return Query([values.query(program, *group) for group in groups], parse)
+
+
+def _check_emptiness(before: Mapping[str, Attributes], after: Mapping[str, Attributes]) -> None:
+    """A job that merely came or went during the round trip is in only one of the two counts."""
+    for name, queue in after.items():
+        if count := min(machines.active_jobs(before.get(name, {})), machines.active_jobs(queue)):
+            raise SchedulerError(
+                f"qstat listed no jobs, but counts {count} in the queue {name}; if this site "
+                'shows you only your own, set `scope = "mine"`'
+            )
 
 
 def _complaints(program: str, ids: list[str], reply: Reply) -> dict[str, str]:

@@ -47,6 +47,14 @@ def queue(cluster: str, name: str, attributes: Attributes, default: str | None) 
     )
 
 
+def active_jobs(attributes: Attributes) -> int:
+    """By the server's own count, which is believed only while its total agrees."""
+    counts = re.findall(
+        r"(?:Queued|Held|Waiting|Running):([0-9]{1,9})", attributes.get("state_count", "")
+    )
+    return min(sum(map(int, counts)), number(attributes.get("total_jobs")) or 0)
+
+
 def execution_queues(queues: Mapping[str, Attributes]) -> dict[str, Attributes]:
     return {
         name: attributes
