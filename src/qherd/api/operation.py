@@ -9,9 +9,11 @@ from qherd import __version__
 from qherd.api.common import Call, service_of
 from qherd.control.doctor import examine
 from qherd.control.enrolment import add_cluster, remove_cluster
+from qherd.control.recording import record
 from qherd.model.cluster import Check, Cluster, NewCluster, ServerInfo
 from qherd.model.errors import Invalid
 from qherd.model.observation import Scope
+from qherd.model.recording import Recording
 
 
 @get("/server", summary="Show the server's version and the state of its configuration")
@@ -69,4 +71,15 @@ async def doctor(request: Call, name: FromPath[str]) -> list[Check]:
     return await examine(poller)
 
 
-ROUTES = (server, stop, add, remove, login, poll, doctor)
+@post(
+    "/clusters/{name:str}/recording",
+    summary="Record a cluster's answers for a bug report",
+    description="Environments are removed and names replaced. Read it before you share it.",
+    status_code=200,
+)
+async def recording(request: Call, name: FromPath[str]) -> Recording:
+    [poller] = await service_of(request).fleet.select([name])
+    return await record(poller.backend, list(poller.snapshot.jobs.values()))
+
+
+ROUTES = (server, stop, add, remove, login, poll, doctor, recording)

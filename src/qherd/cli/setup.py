@@ -12,6 +12,7 @@ import msgspec
 from qherd.cli import terminal
 from qherd.cli.formats import print_json
 from qherd.cli.listing import cluster_option, cluster_warnings, complete_cluster, json_option
+from qherd.cli.record import LIMITS, save_recording
 from qherd.client import Client
 from qherd.client.launcher import SERVER_COMMAND
 from qherd.home import Home
@@ -141,9 +142,18 @@ def _report(cluster: Cluster) -> None:
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=complete_cluster)
 @cluster_option()
+@click.option(
+    "--record",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Save one cluster's answers in a new file for a bug report, with environments and names "
+    f"removed. It keeps {LIMITS}.",
+)
 @json_option
-def doctor(names: tuple[str, ...], cluster: list[str], as_json: bool) -> None:
+def doctor(names: tuple[str, ...], cluster: list[str], record: Path | None, as_json: bool) -> None:
     """Find the step at which reaching a cluster fails, and the remedy."""
+    if record and os.path.lexists(record):
+        raise Invalid(f"{record} exists already; name a new file")
     client = Client()
     report: dict[str, list[Check]] = {}
 
@@ -178,6 +188,8 @@ def doctor(names: tuple[str, ...], cluster: list[str], as_json: bool) -> None:
                 for c in checks
             ]
         )
+    if record:
+        save_recording(client, [*names, *cluster], record)
     if not all(check.ok for checks in report.values() for check in checks):
         sys.exit(1)
 

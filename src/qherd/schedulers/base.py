@@ -11,6 +11,7 @@ from qherd.model.command import Command, Reply
 from qherd.model.job import Job
 from qherd.model.observation import Observation, Scope
 from qherd.model.request import Action, Options, Receipt, Stream, Submission
+from qherd.schedulers.redaction import Privacy
 
 Answer = TypeVar("Answer")
 
@@ -34,6 +35,8 @@ class Scheduler(ABC):
     ignored_at_submit: ClassVar[tuple[str, ...]] = ()
     site_variables: ClassVar[tuple[str, ...]] = ()
     """Prefixes of the variables that tell the scheduler's commands where their server is."""
+    privacy: ClassVar[Privacy]
+    """What a recording must hide, beyond the words that are not in the vocabulary."""
     task_variable: ClassVar[str]
     """Holds an array task's number inside the job."""
     can_wait_for_success: ClassVar[bool] = True

@@ -24,6 +24,7 @@ from qherd.schedulers.gridengine import (
     submitting,
     values,
 )
+from qherd.schedulers.gridengine.privacy import PRIVACY
 from qherd.schedulers.parsing import RowMemo
 
 _VERSION = re.compile(r"(?m)^(?:OGS/GE|[SUA]?GE|N1GE|SoGE|[OG]CS) (\d\S*)")
@@ -38,6 +39,7 @@ class GridEngine(Scheduler):
     name = "gridengine"
     programs = frozenset("qacct qconf qdel qhold qhost qmod qrls qstat qsub".split())
     ignored_variables = ("SGE_DEBUG_LEVEL", "SGE_SINGLE_LINE")
+    privacy = PRIVACY
     site_variables = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_CLUSTER_NAME")
     task_variable = "SGE_TASK_ID"
     can_wait_for_success = False

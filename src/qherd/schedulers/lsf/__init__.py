@@ -15,6 +15,7 @@ from qherd.model.request import Action, Options, Receipt, Stream, Submission
 from qherd.schedulers.base import Query, Scheduler
 from qherd.schedulers.lsf import history, jobs, machines, reasons, submitting, values
 from qherd.schedulers.lsf.jobs import bjobs, decode_row, row_parser
+from qherd.schedulers.lsf.privacy import PRIVACY
 from qherd.schedulers.parsing import RowMemo, unexpected
 
 _VERSION = re.compile(r"(?m)^(?:IBM|Platform) .*?LSF\D*(\d+(?:\.\d+)+)")
@@ -33,6 +34,7 @@ class Lsf(Scheduler):
     )
     ignored_variables = ("LSB_BJOBS_", "LSB_BQUEUES_", "LSB_BHOSTS_", "LSB_DEFAULT_JOBGROUP")
     ignored_at_submit = ("BSUB_QUIET", "BSUB_CHK_RESREQ", "BSUB_BLOCK")
+    privacy = PRIVACY
     site_variables = ("LSF_", "EGO_")
     task_variable = "LSB_JOBINDEX"
     accounting_lag = 30

@@ -19,6 +19,7 @@ from qherd.schedulers.base import Query, Scheduler
 from qherd.schedulers.parsing import RowMemo
 from qherd.schedulers.pbs_family import jobs, machines, qsub, reasons, values
 from qherd.schedulers.pbs_family.machines import Attributes
+from qherd.schedulers.pbs_family.privacy import PRIVACY
 from qherd.schedulers.pbs_family.table import Table
 
 _ACTIONS = {Action.CANCEL: "qdel", Action.HOLD: "qhold", Action.RELEASE: "qrls"}
@@ -35,6 +36,7 @@ def batches(ids: Iterable[str]) -> Iterator[list[str]]:
 
 
 class PbsFamily(Scheduler):
+    privacy = PRIVACY
     site_variables = ("PBS_CONF_FILE", "PBS_DEFAULT", "PBS_SERVER")
     ignored_variables = ("PBS_QSTAT_",)
     ignored_at_submit = ("PBS_DPREFIX",)

@@ -14,6 +14,7 @@ from qherd.model.request import Action, Options, Receipt, Stream, Submission
 from qherd.schedulers.base import Query, Scheduler
 from qherd.schedulers.parsing import RowMemo, unexpected
 from qherd.schedulers.slurm import accounting, jobs, machines, output, reasons, submitting, values
+from qherd.schedulers.slurm.privacy import PRIVACY
 
 _ACTIONS = {
     # Without --verbose, scancel is silent about ids that are unknown or have ended.
@@ -43,6 +44,7 @@ class Slurm(Scheduler):
         "SLURM_YAML",
     )
     ignored_at_submit = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS", "SBATCH_WAIT")
+    privacy = PRIVACY
     site_variables = ("SLURM_CONF",)
     task_variable = "SLURM_ARRAY_TASK_ID"
 
