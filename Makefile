@@ -18,6 +18,7 @@ lint: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.watch
 	$(BIN)/python -m benchmarks.submit
+	$(BIN)/python -m benchmarks.planner
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
