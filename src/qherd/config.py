@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from qherd.model.classes import Placement, Policy, SchedulingClass, resolve_classes
 from qherd.model.cluster import LOCAL
 from qherd.model.errors import Invalid
 from qherd.model.units import parse_duration, parse_size
@@ -51,7 +52,32 @@ class Retention(Struct, frozen=True, forbid_unknown_fields=True):
     history: Duration = Duration(90 * 86_400)
 
 
+class DriverSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    reservation: Size = Size(2 << 30)
+    slice: Size = Size(400 << 20)
+    spare: Annotated[int, Meta(ge=0, le=100)] = 3
+    time: Duration = Duration(12 * 3600)
+
+
+class _ClassTable(Struct, frozen=True, forbid_unknown_fields=True):
+    parent: Text | None = None
+    abstract: bool = False
+    default: bool = False
+    policy: Policy | None = None
+    priority: int | None = None
+    weight: Annotated[int, Meta(ge=1, le=10**9)] | None = None
+    preemptable: bool | None = None
+    users: tuple[Text, ...] | None = None
+    max_cpus: Annotated[int, Meta(ge=1)] | None = None
+    max_memory: Size | None = None
+    max_user_cpus: Annotated[int, Meta(ge=1)] | None = None
+    max_user_memory: Size | None = None
+    clusters: dict[str, Placement] | None = None
+
+
 class Settings(Struct, frozen=True):
+    classes: dict[str, SchedulingClass]
+    drivers: DriverSettings
     clusters: dict[str, ClusterSettings]
     """Always has `local`."""
     defaults: ClusterSettings
@@ -59,6 +85,8 @@ class Settings(Struct, frozen=True):
 
 
 class _File(Struct, forbid_unknown_fields=True):
+    classes: dict[str, Any] = {}
+    drivers: dict[str, Any] = {}
     defaults: dict[str, Any] = {}
     clusters: dict[str, Any] = {}
     retention: dict[str, Any] = {}
@@ -97,11 +125,25 @@ def parse_settings(text: str) -> Settings:
         raise Invalid(f"not valid TOML: {error}") from error
     defaults = _convert(file.defaults, ClusterSettings, "defaults")
     tables = {LOCAL: {}, **file.clusters}
+    drivers = _convert(file.drivers, DriverSettings, "drivers")
+    if drivers.slice > drivers.reservation:
+        raise Invalid("drivers.slice: a slice cannot be larger than a reservation")
     return Settings(
+        classes=resolve_classes(
+            {name: _class(name, table) for name, table in file.classes.items()}
+        ),
+        drivers=drivers,
         clusters={name: _cluster(name, table, file.defaults) for name, table in tables.items()},
         defaults=msgspec.structs.replace(defaults, ssh=None),
         retention=_convert(file.retention, Retention, "retention"),
     )
+
+
+def _class(name: str, table: Any) -> dict[str, Any]:
+    """Only the keys that the table gives, since the rest are inherited."""
+    given = _convert(table, _ClassTable, f"classes.{name}")
+    values = {key: getattr(given, key) for key in table}
+    return {key: int(value) if isinstance(value, Size) else value for key, value in values.items()}
 
 
 def _cluster(name: str, table: Any, defaults: dict[str, Any]) -> ClusterSettings:

@@ -7,6 +7,7 @@ from litestar.params import FromPath, FromQuery, QueryParameter
 from litestar.response import Stream as Streamed
 from msgspec.json import encode
 
+from qherd.api import sharing
 from qherd.api.common import (
     LARGEST_NUMBER,
     Call,
@@ -129,4 +130,16 @@ async def output(
     return Response(excerpt.data, media_type="application/octet-stream", headers=headers)
 
 
-ROUTES = (submit, submit_many, dry_run, work, decide, upload, outputs, act, lookup, output)
+ROUTES = (
+    submit,
+    submit_many,
+    dry_run,
+    work,
+    decide,
+    upload,
+    outputs,
+    act,
+    lookup,
+    output,
+    *sharing.ROUTES,
+)

@@ -19,6 +19,7 @@ _SECTIONS = {
         "follow": "wait logs fetch",
         "work": "work decide",
     },
+    "Share and hold resources": {"share": "classes reserve drive", "service": "service"},
     "Run and set up": {"setup": "add remove login doctor serve stop token completion"},
 }
 _MODULES = {

@@ -1,7 +1,7 @@
 """The Python client."""
 
-from qherd.client.submitting import Submitting
+from qherd.client.sharing import Sharing
 
 
-class Client(Submitting):
+class Client(Sharing):
     """Every call raises a `QherdError` whose message is fit to show."""

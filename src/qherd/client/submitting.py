@@ -1,5 +1,6 @@
 """The client's calls that submit jobs, act on them and follow them."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -47,10 +48,9 @@ class Submitting(Watching):
                 "script_base64": _read_script(Path(script_file)),
                 "script_name": Path(script_file).name,
             }
-        if isinstance(fields.get("memory"), str):
-            fields["memory"] = parse_size(fields["memory"])
-        if isinstance(fields.get("time"), str):
-            fields["time"] = -int(-parse_duration(fields["time"]) // 1)
+        fields = quantities(fields)
+        if "class_" in fields:
+            fields["class"] = fields.pop("class_")
         if cluster:
             fields["clusters"] = [cluster] if isinstance(cluster, str) else cluster
         for name in {"after", "after_any"} & fields.keys():
@@ -189,6 +189,9 @@ class Submitting(Watching):
         [name] = _refs(ref)
         cursor = OutputCursor(self.read_output, name, stream, offset)
         for detail in self.track(name):
+            if not (follow or detail.ended or (detail.job and detail.job.job.started_at)):
+                # It may have started since the last poll.
+                detail = self.show(name, fresh=True)
             yield from cursor.catch_up(detail, tolerant=follow)
             if not follow:
                 break
@@ -219,6 +222,17 @@ class Submitting(Watching):
         # JSON cannot carry other bytes, and one stray variable must not stop every submission.
         environment = {k: v for k, v in os.environ.items() if _is_utf8(k + v)}
         return Caller(directory, environment)
+
+
+def quantities(fields: dict[str, Any]) -> dict[str, Any]:
+    """Turns sizes and durations that are given as text into numbers."""
+
+    def whole_seconds(text: str) -> int:
+        return math.ceil(parse_duration(text))
+
+    readers = {"memory": parse_size, "time": whole_seconds, "startup": whole_seconds}
+    texts = (name for name in readers if isinstance(fields.get(name), str))
+    return fields | {name: readers[name](fields[name]) for name in texts}
 
 
 def _is_utf8(text: str) -> bool:

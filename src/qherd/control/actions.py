@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from qherd.control.fleet import Fleet
-from qherd.control.ledger import Ledger, amended, finished
+from qherd.control.ledger import Ledger, amended, called_off
 from qherd.control.poller import Poller
 from qherd.control.references import References, listed_parts, scope_for
 from qherd.model.cluster import ClusterStatus
@@ -63,17 +62,26 @@ class Actions:
 
         def apply(order: Order) -> Order | None:
             work = order.work
+            ends_it = action is Action.CANCEL or (
+                action is Action.RELEASE
+                and order.request.reservation
+                and work.state is not WorkState.HELD
+            )
+            if order.is_supervised or (order.request.reservation and ends_it):
+                refusal = f"only a job that waits can be {_DONE[action]}"
+                results[work.id] = (ends_it, "it is being ended" if ends_it else refusal)
+                return called_off(order) if ends_it else None
             if work.job:
                 return amended(order, retries=work.attempt - 1) if action is Action.CANCEL else None
             if order.token and action is Action.CANCEL:
                 results[work.id] = (True, "it will be cancelled as soon as its job is known")
-                return amended(replace(order, cancel=True), retries=work.attempt - 1)
+                return called_off(order)
             if order.token:
                 results[work.id] = (False, f"it is {work.state}; try again when it has a job")
                 return None
             results[work.id] = (True, _DONE[action])
             if action is Action.CANCEL:
-                return finished(order, WorkState.CANCELLED, "cancelled before it was submitted")
+                return called_off(order)
             if action is Action.HOLD:
                 return amended(order, state=WorkState.HELD, reason="held before it was submitted")
             if work.state is not WorkState.HELD:

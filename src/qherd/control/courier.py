@@ -7,9 +7,10 @@ from datetime import timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
+from qherd.control.fleet import Fleet
 from qherd.control.ledger import Ledger, amended, finished, unsent
 from qherd.control.poller import Poller
-from qherd.control.submission import expected_job
+from qherd.control.submission import expected_job, share_of
 from qherd.model.errors import ClusterError, Invalid
 from qherd.model.request import Receipt, Submission, Verdict
 from qherd.model.units import now
@@ -49,11 +50,11 @@ class _Full(Struct, frozen=True):
 class Courier:
     """Only one of its coroutines runs at a time, so no inquiry meets a send that is under way."""
 
-    def __init__(self, poller: Poller, ledger: Ledger) -> None:
+    def __init__(self, poller: Poller, ledger: Ledger, fleet: Fleet) -> None:
         self.poller = poller
         self.chunk_size = 20
         self.paused_until = 0.0
-        self._ledger = ledger
+        self._ledger, self._fleet = ledger, fleet
         self._inquests: dict[str | None, _Inquest] = {}
         self._full: dict[str | None, _Full] = {}
 
@@ -168,7 +169,7 @@ class Courier:
             if receipt is None:
                 return None
             if receipt.job:
-                return accepted(order, self.poller, receipt.job, receipt.words)
+                return self.accepted(order, receipt.job, receipt.words)
             if receipt.verdict is Verdict.REFUSED:
                 return finished(order, WorkState.REFUSED, receipt.words)
             if receipt.verdict is Verdict.UNCLEAR:
@@ -189,13 +190,13 @@ class Courier:
         orders = self._ledger.orders.values()
         return sum(1 for o in orders if o.work.job and o.work.cluster == self.poller.name)
 
-
-def accepted(order: Order, poller: Poller, job_id: str, words: str = "") -> Order:
-    return amended(
-        replace(order, seen=expected_job(order, poller, job_id)),
-        job=job_id,
-        state=WorkState.PENDING,
-        reason=None,
-        message=words[:4000] or None,
-        submitted_at=now(),
-    )
+    def accepted(self, order: Order, job_id: str, words: str = "") -> Order:
+        share = share_of(order, self._fleet.settings.classes)
+        return amended(
+            replace(order, seen=expected_job(order, self.poller, job_id, share)),
+            job=job_id,
+            state=WorkState.PENDING,
+            reason=None,
+            message=words[:4000] or None,
+            submitted_at=now(),
+        )

@@ -17,6 +17,11 @@ class Clearance(Struct, frozen=True):
     failed: str | None = None
 
 
+def find_service(ledger: Ledger, name: str) -> Order | None:
+    services = (order for order in ledger.orders.values() if order.request.service)
+    return next((order for order in services if name in (order.work.id, order.work.name)), None)
+
+
 class Dependencies:
     """Good for one pass: it looks each reference up once."""
 
@@ -38,6 +43,11 @@ class Dependencies:
                     native[must_succeed].append(job_id)
                 else:
                     waits_for = f"it depends on {ref}"
+        for name in request.after_services:
+            if not (service := find_service(self._ledger, name)):
+                return Clearance(failed=f"the service {name}, which it waits for, has ended")
+            if not service.work.healthy:
+                waits_for = f"it waits for the service {name} to be healthy"
         return Clearance(tuple(native[True]), tuple(native[False]), waits_for)
 
     async def _detail(self, ref: str) -> Detail | None:
@@ -61,6 +71,8 @@ class Dependencies:
             job_id = job.parent if is_whole else job.id if job.id.startswith(named) else None
             job_id = None if job.tasks > 1 and not is_whole else job_id
         poller = self._fleet.pollers.get(cluster or "")
+        if order.is_supervised:
+            return None
         if not poller or order.request.clusters != (cluster,) or detail.state is WorkState.UNKNOWN:
             return None
         return job_id if poller.backend.can_wait_for_success or not must_succeed else None

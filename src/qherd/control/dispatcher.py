@@ -10,7 +10,8 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from qherd.control.courier import Courier, Parcel, accepted
+from qherd.control.admission import admit
+from qherd.control.courier import Courier, Parcel
 from qherd.control.dependencies import Clearance, Dependencies
 from qherd.control.fleet import Fleet
 from qherd.control.journal import Journal
@@ -18,7 +19,8 @@ from qherd.control.ledger import Ledger, amended, finished, unsent
 from qherd.control.poller import Poller
 from qherd.control.references import References
 from qherd.control.router import Route, Router
-from qherd.control.submission import directory_on, resolve
+from qherd.control.submission import directory_on, resolve, share_of
+from qherd.control.supervisor import Supervisor
 from qherd.control.tracker import Tracker
 from qherd.control.uploads import Uploads
 from qherd.model.cluster import ClusterStatus
@@ -30,6 +32,7 @@ from qherd.transport.waiting import at_most
 log = structlog.get_logger()
 
 _RETRY_PAUSE = 1.0
+_Routed = tuple[Order, Route, Clearance]
 
 
 class Dispatcher:
@@ -44,10 +47,12 @@ class Dispatcher:
         self._fleet, self._ledger, self._journal = fleet, ledger, journal
         self._references, self._uploads = references, uploads
         self._tracker = Tracker(fleet, ledger, journal)
+        self.supervisor = Supervisor(fleet, ledger, references)
         self._couriers: dict[str, Courier] = {}
         self._errands: dict[tuple[str, str], asyncio.Task[None]] = {}
 
     async def run(self) -> None:
+        supervising = asyncio.create_task(self.supervisor.run())
         try:
             while True:
                 self._ledger.changed.clear()
@@ -59,10 +64,11 @@ class Dispatcher:
                     await asyncio.sleep(_RETRY_PAUSE)
                     continue
                 self._journal.wake_readers()
+                self.supervisor.wake()
                 is_paused = any(c.paused_until > time.monotonic() for c in self._couriers.values())
                 await at_most(_RETRY_PAUSE if is_paused else None, self._ledger.changed.wait())
         finally:
-            for errand in self._errands.values():
+            for errand in (supervising, *self._errands.values()):
                 errand.cancel()
 
     async def caught_up(self) -> None:
@@ -98,7 +104,9 @@ class Dispatcher:
             if order.work.state is not WorkState.UNSETTLED:
                 return None
             if decision.job:
-                return replace(accepted(order, poller, job.parent or job.id), seen=job)
+                return replace(
+                    self._courier(poller).accepted(order, job.parent or job.id), seen=job
+                )
             if decision.choice == "resubmit":
                 return unsent(order)
             return finished(order, WorkState.GONE, "abandoned; it may or may not have run")
@@ -133,7 +141,7 @@ class Dispatcher:
         couriers = self._couriers
         full = {(n, q): words for n, c in couriers.items() for q, words in c.full_queues().items()}
         router = Router(self._fleet, self._ledger.orders.values(), full)
-        parcels: defaultdict[str, list[Parcel]] = defaultdict(list)
+        routed: defaultdict[str, dict[str, _Routed]] = defaultdict(dict)
         endings: dict[str, tuple[WorkState, str]] = {}
         for order, clearance in zip(waiting, clearances, strict=True):
             work = order.work
@@ -148,34 +156,43 @@ class Dispatcher:
             except Invalid as error:
                 endings[work.id] = (WorkState.REFUSED, str(error))
                 continue
-            reason = route if isinstance(route, str) else None
             if isinstance(route, Route):
-                self._pack(order, route, clearance, parcels)
-            if reason != work.reason:
-                self._ledger.note(work.id, reason=reason)
-        for name, chunk in parcels.items():
-            if chunk:
-                self._start("submit", name, couriers[name].send(chunk))
+                routed[route.poller.name][work.id] = (order, route, clearance)
+            elif route != work.reason:
+                self._ledger.note(work.id, reason=route)
+        for name, candidates in routed.items():
+            if name in couriers:
+                endings |= self._admit(couriers[name], candidates)
         await self._ledger.edit(endings, lambda order: finished(order, *endings[order.work.id]))
 
-    def _pack(
-        self, order: Order, route: Route, clearance: Clearance, parcels: dict[str, list[Parcel]]
-    ) -> None:
-        """Adds it to the cluster's next chunk, if there is room."""
-        name = route.poller.name
-        courier = self._couriers.get(name)
-        if order.request.inputs and order.work.uploaded != 1:
-            if self._is_free("upload", name):
-                self._start("upload", name, self._upload(order, route))
-            return
-        is_free = (
-            courier and self._is_free("submit", name) and courier.paused_until <= time.monotonic()
-        )
-        if courier and is_free and len(parcels[name]) < courier.chunk_size:
-            submission = resolve(
-                order, route.poller, route.queue, clearance.after, clearance.after_any
-            )
-            parcels[name].append(Parcel(order.work.id, submission, route.why or order.work.route))
+    def _admit(
+        self, courier: Courier, candidates: dict[str, _Routed]
+    ) -> dict[str, tuple[WorkState, str]]:
+        """Sends the next chunk of what the planner lets through. Returns what cannot ever go."""
+        name, classes = courier.poller.name, self._fleet.settings.classes
+        waiting = [order for order, _, _ in candidates.values()]
+        turns, reasons = admit(courier.poller, self._ledger.orders.values(), waiting, classes)
+        for order in waiting:
+            if (reason := reasons.get(order.work.id)) != order.work.reason:
+                self._ledger.note(order.work.id, reason=reason)
+        is_free = self._is_free("submit", name) and courier.paused_until <= time.monotonic()
+        chunk: list[Parcel] = []
+        refusals = {}
+        for order, route, clearance in map(candidates.__getitem__, turns):
+            if order.request.inputs and order.work.uploaded != 1:
+                if self._is_free("upload", name):
+                    self._start("upload", name, self._upload(order, route))
+            elif is_free and len(chunk) < courier.chunk_size:
+                share, after = share_of(order, classes), (clearance.after, clearance.after_any)
+                try:
+                    submission = resolve(order, route.poller, route.queue, share, *after)
+                except Invalid as error:
+                    refusals[order.work.id] = (WorkState.REFUSED, str(error))
+                    continue
+                chunk.append(Parcel(order.work.id, submission, route.why or order.work.route))
+        if chunk:
+            self._start("submit", name, courier.send(chunk))
+        return refusals
 
     async def _upload(self, order: Order, route: Route) -> None:
         work_id, request, name = order.work.id, order.request, route.poller.name
@@ -213,7 +230,11 @@ class Dispatcher:
 
     def _courier(self, poller: Poller) -> Courier:
         known = self._couriers.get(poller.name)
-        return known if known and known.poller is poller else Courier(poller, self._ledger)
+        return (
+            known
+            if known and known.poller is poller
+            else Courier(poller, self._ledger, self._fleet)
+        )
 
     def _is_free(self, errand: str, cluster: str) -> bool:
         return (errand, cluster) not in self._errands

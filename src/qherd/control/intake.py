@@ -4,21 +4,23 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from qherd.control.dependencies import Dependencies
+from qherd.control.admission import check_caps
+from qherd.control.dependencies import Dependencies, find_service
+from qherd.control.drafts import check_holdable, check_kind, new_order, worker_request
 from qherd.control.fleet import Fleet
 from qherd.control.ledger import Ledger
 from qherd.control.poller import Poller
 from qherd.control.references import References
 from qherd.control.router import Route, Router
-from qherd.control.submission import directory_on, needs_of, resolve
+from qherd.control.submission import directory_on, resolve, share_of
 from qherd.control.uploads import Uploads
+from qherd.model.classes import class_for
 from qherd.model.cluster import ClusterStatus
 from qherd.model.errors import Conflict, Invalid, NotFound, QherdError
 from qherd.model.principal import Principal
-from qherd.model.request import LARGEST_SCRIPT, Request
-from qherd.model.units import now
+from qherd.model.request import LARGEST_SCRIPT, Request, Submission
 from qherd.model.work import Order, Plan, Work
-from qherd.planning.requests import candidate_clusters, check, script_name
+from qherd.planning.requests import candidate_clusters, check
 from qherd.transport.job_script import cleaned
 
 MOST_REQUESTS = 10_000
@@ -33,12 +35,14 @@ class Intake:
 
     async def accept(self, principal: Principal, requests: Sequence[Request]) -> list[Work]:
         """All of them or, if any is wrong, none."""
-        keys = [request.key for request in requests if request.key]
-        repeats = await self._ledger.with_keys(keys, principal.name) if keys else {}
-        new = [request for request in requests if request.key not in repeats]
+        known = await self._ledger.with_keys([request.key for request in requests if request.key])
+        repeats = [
+            known.get((request.owner or principal.name, request.key)) for request in requests
+        ]
+        new = [request for request, repeat in zip(requests, repeats, strict=True) if not repeat]
         drafts = [draft for draft, _ in await self._draft_all(principal, new)]
-        added = iter(await self._ledger.add(drafts, principal.name))
-        return [repeats.get(request.key) or next(added) for request in requests]
+        added = iter(await self._ledger.add(drafts))
+        return [repeat or next(added) for repeat in repeats]
 
     async def plan(self, principal: Principal, requests: Sequence[Request]) -> list[Plan]:
         plans = []
@@ -47,9 +51,9 @@ class Intake:
             if isinstance(route, str):
                 raise Conflict(f"nothing would be sent yet: {route}")
             clearance = await dependencies.clear(draft)
-            submission = resolve(
-                draft, route.poller, route.queue, clearance.after, clearance.after_any
-            )
+            if draft.request.is_step:
+                raise Invalid("what runs inside a reservation is not submitted, so has no dry run")
+            submission = self._resolve(draft, route, clearance.after, clearance.after_any)
             plan = Plan(
                 cluster=route.poller.name,
                 route=route.why,
@@ -66,6 +70,7 @@ class Intake:
     ) -> list[tuple[Order, Route | str]]:
         if len(requests) > MOST_REQUESTS:
             raise Invalid(f"one call may hold at most {MOST_REQUESTS} requests")
+        requests = list(map(self._aimed, requests))
         known = [poller.name for poller in await self._fleet.select()]
         choices = {request.clusters for request in requests}
         named = {name for choice in choices for name in candidate_clusters(choice, known)}
@@ -80,8 +85,10 @@ class Intake:
             try:
                 draft = await self._draft(principal, request)
                 route = router.route(draft)
-                if isinstance(route, Route):
-                    await route.poller.backend.describe(resolve(draft, route.poller, route.queue))
+                if isinstance(route, Route) and not request.is_step:
+                    await route.poller.backend.describe(self._resolve(draft, route))
+                if request.driver and (workers := request.driver.workers) and workers.count:
+                    await self._draft_all(principal, [worker_request(draft, workers, 0, "")])
             except QherdError as error:
                 raise (
                     type(error)(f"request {index + 1}: {error}") if requests[1:] else error
@@ -90,8 +97,9 @@ class Intake:
         return drafts
 
     async def _draft(self, principal: Principal, request: Request) -> Order:
-        check(request)
+        check(replace(request, command=("reservation",)) if request.reservation else request)
         clusters = candidate_clusters(request.clusters, list(self._fleet.pollers))
+        check_kind(replace(request, clusters=clusters))
         pollers = [self._fleet.poller(name) for name in clusters]
         script = request.script_base64 if request.script is None else request.script.encode()
         if request.script_path is not None:
@@ -100,6 +108,11 @@ class Intake:
             self._uploads.path(request.inputs)
         if refs := request.after + request.after_any:
             await self._references.details(refs)
+        for name in request.after_services:
+            if not find_service(self._ledger, name):
+                raise NotFound(f"no service {name!r} is running")
+        if request.reservation or request.is_step:
+            check_holdable(request, pollers, self._fleet.settings.drivers)
         is_here = any(not poller.backend.settings.ssh for poller in pollers)
         request = replace(
             request,
@@ -108,20 +121,26 @@ class Intake:
             script_base64=None if script is None else cleaned(script),
             caller=request.caller if is_here else None,
         )
-        sole = pollers[0] if len(pollers) == 1 else None
-        needs = needs_of(request, sole.snapshot.cluster.scheduler if sole else None)
-        work = Work(
-            id="",
-            owner=principal.name,
-            name=needs.name or script_name(request),
-            key=request.key,
-            cluster=sole.name if sole else None,
-            queue=needs.queue or (request.queues[0] if len(request.queues) == 1 else None),
-            retries=request.retries,
-            outputs=request.outputs,
-            created_at=now(),
-        )
-        return Order(work=work, request=request, needs=needs)
+        owner = request.owner or principal.name
+        class_ = class_for(self._fleet.settings.classes, request.kind, request.class_, owner)
+        draft = new_order(request, owner, class_.name, pollers[0] if len(pollers) == 1 else None)
+        check_caps(draft, class_)
+        return draft
+
+    def _resolve(self, draft: Order, route: Route, *after: tuple[str, ...]) -> Submission:
+        share = share_of(draft, self._fleet.settings.classes)
+        return resolve(draft, route.poller, route.queue, share, *after)
+
+    def _aimed(self, request: Request) -> Request:
+        """What runs inside a reservation goes to that reservation's cluster."""
+        if not request.inside:
+            return request
+        holder = self._ledger.orders.get(request.inside)
+        if not (holder and holder.request.reservation and not holder.work.role) or holder.retiring:
+            raise Invalid(f"{request.inside} is not a reservation that is being held")
+        if not holder.work.cluster or request.clusters not in ((), (holder.work.cluster,)):
+            raise Invalid(f"{request.inside} is on {holder.work.cluster or 'no cluster yet'}")
+        return replace(request, clusters=(holder.work.cluster,))
 
     async def _read_script(self, pollers: list[Poller], request: Request) -> bytes:
         [poller, *others] = pollers

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from qherd.control.journal import Journal
 from qherd.model.change import Change
-from qherd.model.errors import NotFound
+from qherd.model.errors import Conflict, NotFound
 from qherd.model.event import Event
 from qherd.model.units import now
 from qherd.model.work import Order, Work, WorkState, work_number
@@ -20,6 +20,16 @@ def amended(order: Order, **changes: object) -> Order:
 
 def finished(order: Order, state: WorkState, reason: str | None) -> Order:
     return amended(order, state=state, reason=reason, ended_at=now())
+
+
+def called_off(order: Order) -> Order:
+    """Ends it as soon as that is possible, with no retry."""
+    if order.retiring:
+        return order
+    if order.token is None and not order.is_supervised:
+        return finished(order, WorkState.CANCELLED, "cancelled before it was submitted")
+    told = replace(order, retiring=True, cancel=not order.is_supervised)
+    return amended(told, retries=order.work.attempt - 1)
 
 
 def unsent(order: Order, reason: str | None = None) -> Order:
@@ -48,28 +58,35 @@ class Ledger:
         self._editing = asyncio.Lock()
         self.changed = asyncio.Event()
 
-    async def add(self, drafts: Sequence[Order], owner: str) -> list[Work]:
-        """A draft whose key was used before yields that work instead."""
-        return await asyncio.shield(self._add(drafts, owner))
+    async def add(self, drafts: Sequence[Order]) -> list[Work]:
+        """A draft whose owner has used its key before yields that work instead."""
+        return await asyncio.shield(self._add(drafts))
 
-    async def with_keys(self, keys: Sequence[str], owner: str) -> dict[str | None, Work]:
-        found = await asyncio.to_thread(self._journal.reader.work_with, "key", keys, owner=[owner])
-        return {work.key: work for work in found}
+    async def with_keys(self, keys: Sequence[str]) -> dict[tuple[str, str | None], Work]:
+        found = await asyncio.to_thread(self._journal.reader.work_with, "key", keys) if keys else []
+        return {(work.owner, work.key): work for work in found}
 
-    async def _add(self, drafts: Sequence[Order], owner: str) -> list[Work]:
+    async def _add(self, drafts: Sequence[Order]) -> list[Work]:
         async with self._editing:
-            by_key = await self.with_keys([d.work.key for d in drafts if d.work.key], owner)
+            by_key = await self.with_keys([d.work.key for d in drafts if d.work.key])
             added: list[Order] = []
             result = []
             for draft in drafts:
-                work = by_key.get(draft.work.key) if draft.work.key else None
+                key = (draft.work.owner, draft.work.key)
+                work = by_key.get(key) if draft.work.key else None
                 if work is None:
+                    self._refuse_namesake(draft, added)
                     added.append(amended(draft, id=f"w{self._last_number + len(added) + 1}"))
-                    work = by_key[draft.work.key] = added[-1].work
+                    work = by_key[key] = added[-1].work
                 result.append(work)
             await self._commit(added)
             self._last_number += len(added)
             return result
+
+    def _refuse_namesake(self, draft: Order, added: list[Order]) -> None:
+        for other in (*self.orders.values(), *added) if draft.request.service else ():
+            if other.request.service and other.work.name == draft.work.name:
+                raise Conflict(f"the service {draft.work.name!r} is already {other.work.id}")
 
     async def edit(
         self, ids: Iterable[str], change: Callable[[Order], Order | None]

@@ -13,7 +13,7 @@ async def pack_outputs(fleet: Fleet, work: Work) -> tuple[list[int | None], Asyn
     """The rough size of each output, null if it is missing, and an archive of the rest."""
     if not work.outputs:
         raise Conflict(f"{work.id} was submitted with no outputs")
-    if not (work.cluster and work.directory and work.job):
+    if not (work.cluster and work.directory and (work.job or work.log)):
         raise Conflict(f"{work.id} is {work.state}, and has no job to fetch from")
     directory, files = work.directory, fleet.poller(work.cluster).backend.files
     sizes = await files.measure(directory, work.outputs)

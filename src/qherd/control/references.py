@@ -118,6 +118,8 @@ class References:
 
     async def parts_of(self, work: Work) -> list[Job]:
         poller = self._fleet.pollers.get(work.cluster or "")
+        if work.log and work.cluster:
+            return [_step_record(work, work.cluster)]
         if not (work.cluster and work.job and work.states):
             return []
 
@@ -181,6 +183,23 @@ class References:
         if job.expected_start_at and (ahead := (job.expected_start_at - now()).total_seconds()) > 0:
             why += f" It is expected to start in {format_duration(ahead)}."
         return why
+
+
+def _step_record(work: Work, cluster: str) -> Job:
+    """What runs inside a reservation is not in the queue, but is shown and read as a job is."""
+    return Job(
+        cluster=cluster,
+        id=work.id,
+        name=work.name,
+        user=work.owner,
+        state=JobState(work.state) if work.state is not WorkState.REFUSED else JobState.FAILED,
+        reason=work.reason,
+        exit_code=work.exit_code,
+        started_at=work.started_at,
+        ended_at=work.ended_at,
+        nodes=work.host,
+        stdout=work.log,
+    )
 
 
 def _latest(records: list[Job]) -> list[Job]:

@@ -1,7 +1,7 @@
 """Finds where waiting work can go now, from the clusters' snapshots."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
@@ -9,6 +9,7 @@ from msgspec import Struct
 from qherd.cache.snapshot import Snapshot
 from qherd.control.fleet import Fleet
 from qherd.control.poller import Poller
+from qherd.control.submission import share_of
 from qherd.model.cluster import ClusterStatus
 from qherd.model.errors import Invalid
 from qherd.model.job import ACTIVE
@@ -48,21 +49,20 @@ class Router:
         }
         self._submitted: Counter[str] = Counter()
         self._promised: Counter[str] = Counter()
-        self._blocked: set[str] = set()
         for order in orders:
             if order.sent_at and (cluster := order.work.cluster):
                 self._submitted[cluster] += size_of(order)
                 seen_at = cluster in self._ready and self._ready[cluster].resources_seen_at
                 if seen_at and (order.sent_at > seen_at or order.work.state is WorkState.PENDING):
-                    self._promised[cluster] += _cpus(order)
+                    self._promised[cluster] += cpus_of(order)
 
     def route(self, order: Order) -> Route | str:
         """A route, or why there is none yet. Raises `Invalid` if there never will be."""
         request = order.request
-        named = request.queues or (request.queue,)
-        if len(request.clusters) == len(named) == 1:
+        if len(request.clusters) == 1 and len(request.queues) <= 1:
             # With nothing to choose, whether the job fits is for the scheduler to say.
-            [cluster], [queue] = request.clusters, named
+            [cluster] = request.clusters
+            queue = next(iter(self._named_queues(order, cluster)), None)
             obstacle = self._obstacle(cluster, queue, order)
             return obstacle or self._take(Route(self._ready[cluster], queue, None), order)
         usable, not_now, never = [], [], []
@@ -70,13 +70,12 @@ class Router:
             if cluster not in self._ready:
                 not_now.append(self._unready(cluster))
                 continue
-            offers = self._offers_of(
-                cluster, request.queues or (order.needs.queue or "").split(",")
-            )
+            named = self._named_queues(order, cluster)
+            offers = self._offers_of(cluster, named or (order.needs.queue or "").split(","))
             if not offers:
                 never.append(f"{cluster} has no such queue")
             for offer in offers:
-                queue = offer.queue.name if any(named) else None
+                queue = offer.queue.name if named else None
                 if cause := too_small(offer, order.needs):
                     never.append(f"{offer.label} {cause}")
                 elif not offer.queue.up:
@@ -86,12 +85,25 @@ class Router:
                 else:
                     usable.append(offer)
         if usable:
-            best, why = choose(usable, order.needs, self._promised)
-            queue = best.queue.name if any(named) else None
+            with_room = [offer for offer in usable if self._has_room(offer.queue.cluster, order)]
+            best, why = choose(with_room or usable, order.needs, self._promised)
+            queue = best.queue.name if self._named_queues(order, best.queue.cluster) else None
             return self._take(Route(self._ready[best.queue.cluster], queue, why), order)
         if not_now:
             return "; ".join(dict.fromkeys(not_now))
         raise Invalid(f"it fits nowhere: {'; '.join(never)}")
+
+    def _named_queues(self, order: Order, cluster: str) -> Sequence[str]:
+        """Those that the request or else its class names. A script's own is left to the script."""
+        request = order.request
+        if request.queues or order.needs.queue:
+            return request.queues or ([request.queue] if request.queue else [])
+        placement = share_of(order, self._fleet.settings.classes).class_.clusters.get(cluster)
+        return [placement.queue] if placement and placement.queue else []
+
+    def _has_room(self, cluster: str, order: Order) -> bool:
+        limit = self._ready[cluster].backend.settings.max_jobs
+        return not limit or self._submitted[cluster] + size_of(order) <= limit
 
     def _offers_of(self, cluster: str, names: Iterable[str]) -> list[Offer]:
         snapshot = self._ready[cluster].snapshot
@@ -109,13 +121,12 @@ class Router:
         if words := self._full.get((cluster, queue)):
             return f"{cluster} takes no more jobs for now: {words}"
         limit, size = self._ready[cluster].backend.settings.max_jobs, size_of(order)
-        if limit and size > limit and len(order.request.clusters) == 1:
-            raise Invalid(f"its {size} tasks are more than the max_jobs of {cluster}, {limit}")
-        if limit and (cluster in self._blocked or self._submitted[cluster] + size > limit):
-            # Later, smaller work must not keep an array out for ever.
-            self._blocked |= {cluster} if size <= limit else set()
-            return f"{cluster} is at its max_jobs of {limit}"
-        return None
+        if not limit or size <= limit:
+            return None
+        excess = f"its {size} tasks are more than the max_jobs of {cluster}, {limit}"
+        if len(order.request.clusters) == 1:
+            raise Invalid(excess)
+        return excess
 
     def _unready(self, cluster: str) -> str:
         if cluster not in self._fleet.pollers:
@@ -125,9 +136,9 @@ class Router:
 
     def _take(self, route: Route, order: Order) -> Route:
         self._submitted[route.poller.name] += size_of(order)
-        self._promised[route.poller.name] += _cpus(order)
+        self._promised[route.poller.name] += cpus_of(order)
         return route
 
 
-def _cpus(order: Order) -> int:
+def cpus_of(order: Order) -> int:
     return size_of(order) * (order.needs.cpus or 1) * (order.needs.nodes or 1)

@@ -1,4 +1,4 @@
-"""Queues jobs by cores and memory shares, first come first served."""
+"""Hands out this machine's cores and memory shares, as the fair-share planner says."""
 
 import asyncio
 import contextlib
@@ -12,47 +12,22 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import psutil
-from msgspec.structs import replace
 
 from qherd.config import ClusterSettings
 from qherd.local.job_files import JobFiles, Spec
 from qherd.local.listing import HOST, Rows
+from qherd.local.live_job import LiveJob
+from qherd.model.classes import SchedulingClass, Share
 from qherd.model.cluster import LOCAL, Node, NodeStatus, Queue
 from qherd.model.errors import Invalid
 from qherd.model.job import Job, JobState
 from qherd.model.observation import Observation
 from qherd.model.request import Action, Options, Submission
-from qherd.model.tasks import fold_tasks, task_set
+from qherd.model.tasks import task_set
 from qherd.model.units import format_size, now
+from qherd.planning.fair_share import NOTHING, Size, plan
 
 KEPT_DAYS = 30
-
-
-class _LiveJob:
-    """A job that still has a task to run or running."""
-
-    def __init__(self, files: JobFiles, spec: Spec, user: str) -> None:
-        self.files, self.spec = files, spec
-        self.rows = Rows(files, spec, user)
-        launched = files.launched_tasks()
-        self.held = task_set(spec.held) - launched
-        self.pending = spec.all_tasks - launched - self.held - task_set(spec.withdrawn)
-        self.running = {
-            task: files.start_of(task).get("started_at", time.time())
-            for task in launched
-            if files.ending(task) is None
-        }
-        self.cancelling: set[int] = set()
-        self.reason = "Priority"
-
-    def save(self, withdrawn: set[int], reason: str | None = None) -> None:
-        self.spec = replace(
-            self.spec,
-            held=fold_tasks(self.held),
-            withdrawn=fold_tasks(withdrawn | task_set(self.spec.withdrawn)),
-            withdrawn_reason=reason,
-        )
-        self.files.save(self.spec)
 
 
 class Engine:
@@ -67,7 +42,7 @@ class Engine:
         root.mkdir(0o700, exist_ok=True)
         everything = self._all_files()
         self._last_id = int(everything[-1].id) if everything else 0
-        self._live = {f.id: _LiveJob(f, f.spec(), user) for f in everything if not f.is_over}
+        self._live = {f.id: LiveJob(f, f.spec(), user) for f in everything if not f.is_over}
 
     def start(self, notify: Callable[[], None]) -> None:
         self._notify = notify
@@ -116,12 +91,13 @@ class Engine:
             after=submission.after,
             after_any=submission.after_any,
             submitted_at=now(),
+            share=submission.share or Share(SchedulingClass(name=""), self._user),
         )
         self._last_id += 1
         files = JobFiles(self._root / str(self._last_id))
         environment = (submission.inherited or {}) | {"PWD": spec.directory} | submission.env
         files.create(spec, submission.script, environment)
-        self._live[files.id] = _LiveJob(files, spec, self._user)
+        self._live[files.id] = LiveJob(files, spec, self._user)
         return files.id
 
     def find(self, tokens: Sequence[str]) -> dict[str, str]:
@@ -137,20 +113,22 @@ class Engine:
                 jobs.append(job.rows.of(job.pending, JobState.PENDING, job.reason))
             if job.held:
                 jobs.append(job.rows.of(job.held, JobState.HELD, "Held"))
-        cpus, shares = self._in_use()
+        used = NOTHING
+        for job in self._live.values():
+            used = used.plus(self._size(job.spec), len(job.running)) if job.running else used
         offline = self._offline_reason()
         node = Node(
             cluster=LOCAL,
             name=HOST,
             status=NodeStatus.UP,
-            native_state="offline" if offline else "busy" if cpus else "idle",
+            native_state="offline" if offline else "busy" if used.jobs else "idle",
             reason=offline,
             schedulable=not offline,
             queues=(LOCAL,),
             cpus=self._cpus,
-            used_cpus=cpus,
+            used_cpus=int(used.cpus),
             memory=int(self._memory),
-            used_memory=shares * self._quantum,
+            used_memory=int(used.memory),
         )
         queue = Queue(cluster=LOCAL, name=LOCAL, up=True, default=True, max_nodes=1)
         return Observation(jobs=jobs, queues=[queue], nodes=[node])
@@ -174,8 +152,7 @@ class Engine:
                 withdrawn = tasks & (job.pending | job.held)
                 job.pending, job.held = job.pending - tasks, job.held - tasks
                 for task in tasks.intersection(job.running):
-                    job.files.cancel(task)
-                    job.cancelling.add(task)
+                    job.stop(task, requeue=False)
             elif action is Action.HOLD:
                 job.pending, job.held = job.pending - tasks, job.held | (job.pending & tasks)
             else:
@@ -220,37 +197,35 @@ class Engine:
     def _shares_of(self, options: Options) -> int:
         return -(-(options.memory or 1) // self._quantum)
 
-    def _in_use(self) -> tuple[int, int]:
-        busy = [(len(job.running), job.spec.options) for job in self._live.values() if job.running]
-        return (
-            sum(count * (options.cpus or 1) for count, options in busy),
-            sum(count * self._shares_of(options) for count, options in busy),
-        )
+    def _size(self, spec: Spec) -> Size:
+        """A job that no longer fits, since the settings shrank, takes all that there is."""
+        shares = min(self._shares_of(spec.options), self._shares)
+        return Size(1, min(spec.cpus, self._cpus), shares * self._quantum)
 
     def schedule(self) -> None:
         if self._notify is None:
             return
-        used_cpus, used_shares = self._in_use()
-        blocker = "Offline" if self._offline_reason() else None
+        offline = "Offline" if self._offline_reason() else None
+        claims = []
         for job in list(self._live.values()):
-            options = job.spec.options
-            cpus, shares = options.cpus or 1, self._shares_of(options)
-            while job.pending and (reason := self._impediment(job) or blocker) is None:
-                # A job that no longer fits, since the settings shrank, runs alone.
-                fits = used_cpus + cpus <= self._cpus and used_shares + shares <= self._shares
-                if used_cpus and not fits:
-                    reason, blocker = "Resources", "Priority"
-                    break
-                self._launch(job, min(job.pending))
-                used_cpus, used_shares = used_cpus + cpus, used_shares + shares
-            if job.pending:
-                job.reason = reason or "Priority"
-            elif not (job.running or job.held):
+            job.reason = (self._impediment(job) or offline) if job.pending else None
+            if job.pending or job.running or job.held:
+                claims.append(job.claim(self._size(job.spec)))
+            else:
                 job.files.mark_over()
                 del self._live[job.files.id]
+        allotment = plan(claims, Size(cpus=self._cpus, memory=self._shares * self._quantum))
+        for job_id in allotment.starts:
+            self._launch(self._live[job_id], min(self._live[job_id].pending))
+        for job_id, task in allotment.preemptions:
+            self._live[job_id].stop(task, requeue=True)
+        for job_id, job in self._live.items():
+            job.reason = job.reason or (
+                "ArrayLimit" if job.room <= 0 else allotment.why_waiting(job_id)
+            )
         self._notify()
 
-    def _impediment(self, job: _LiveJob) -> str | None:
+    def _impediment(self, job: LiveJob) -> str | None:
         spec = job.spec
         if any(other in self._live for other in spec.after + spec.after_any):
             return "Dependency"
@@ -260,10 +235,9 @@ class Engine:
                     withdrawn, job.pending, job.held = job.pending | job.held, set(), set()
                     job.save(withdrawn, f"job {other}, which it depends on, did not complete")
                     return "Dependency"
-        limit = spec.options.array_limit
-        return "ArrayLimit" if limit and len(job.running) >= limit else None
+        return None
 
-    def _launch(self, job: _LiveJob, task: int) -> None:
+    def _launch(self, job: LiveJob, task: int) -> None:
         job.pending.remove(task)
         job.running[task] = time.time()
         runner = None
@@ -274,7 +248,7 @@ class Engine:
 
     def _watch(
         self,
-        job: _LiveJob,
+        job: LiveJob,
         task: int,
         runner: "subprocess.Popen[bytes] | None",
         is_adopted: bool = True,
@@ -291,11 +265,13 @@ class Engine:
 
         threading.Thread(target=wait, daemon=True).start()
 
-    def _finish(self, job: _LiveJob, task: int, is_adopted: bool) -> None:
+    def _finish(self, job: LiveJob, task: int, is_adopted: bool) -> None:
         if self._notify is None:
             return
         del job.running[task]
-        if job.files.ending(task) is None:
+        if job.files.was_preempted(task):
+            job.requeue(task)
+        elif job.files.ending(task) is None:
             notes = job.files.start_of(task)
             if notes or not is_adopted or task in job.cancelling:
                 job.files.give_up(task, notes)

@@ -20,6 +20,7 @@ import msgspec
 import psutil
 from msgspec import Struct
 
+from qherd.model.classes import Share
 from qherd.model.request import Options
 from qherd.model.tasks import task_set
 
@@ -36,10 +37,16 @@ class Spec(Struct, frozen=True, kw_only=True):
     after: tuple[str, ...]
     after_any: tuple[str, ...]
     submitted_at: datetime
+    share: Share
+    restarts: int = 0
     held: str = ""
     withdrawn: str = ""
     """Tasks that were cancelled before they began."""
     withdrawn_reason: str | None = None
+
+    @property
+    def cpus(self) -> int:
+        return 0 if self.share.memory_only else self.options.cpus or 1
 
     @property
     def all_tasks(self) -> set[int]:
@@ -122,8 +129,18 @@ class JobFiles:
         with (self.path / f"{task}.run").open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
 
-    def cancel(self, task: int) -> None:
-        (self.path / f"{task}.cancel").touch()
+    def cancel(self, task: int, requeue: bool) -> None:
+        (self.path / f"{task}.cancel").write_text("requeue" if requeue else "")
+
+    def was_preempted(self, task: int) -> bool:
+        """Not if it ended by itself first."""
+        mark = self.path / f"{task}.cancel"
+        ending = self.ending(task) if mark.exists() and mark.read_text() else None
+        return bool(ending and ending.cause == "cancel")
+
+    def forget_launch(self, task: int) -> None:
+        for suffix in ("run", "end", "cancel"):
+            (self.path / f"{task}.{suffix}").unlink(missing_ok=True)
 
     def start_of(self, task: int) -> dict[str, Any]:
         """What the runner has noted; nothing if it never got as far as starting the task."""

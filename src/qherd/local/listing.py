@@ -10,11 +10,12 @@ from qherd.local.job_files import Ending, JobFiles, Spec
 from qherd.model.cluster import LOCAL
 from qherd.model.job import Job, JobState
 from qherd.model.tasks import fold_tasks
+from qherd.planning import fair_share
 
 HOST = socket.gethostname()
 EXPLANATIONS = {
+    **fair_share.EXPLANATIONS,
     "Resources": "It is next, and waits for enough cores or memory to come free.",
-    "Priority": "Jobs that were submitted earlier are ahead of it.",
     "Dependency": "It waits for the jobs that it depends on: {dependency}.",
     "ArrayLimit": "Its array already runs as many tasks at once as it is allowed.",
     "Held": "It is on hold, and waits until you run `qherd release`.",
@@ -51,7 +52,8 @@ class Rows:
             reason=reason,
             submitted_at=spec.submitted_at,
             time_limit=options.time,
-            cpus=options.cpus or 1,
+            cpus=spec.cpus,
+            restarts=spec.restarts,
             gpus=0,
             memory=options.memory,
             node_count=1,

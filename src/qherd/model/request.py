@@ -3,7 +3,9 @@
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
+
+from qherd.model.classes import Share
 
 LARGEST_SCRIPT = 4 << 20
 Count = Annotated[int, Meta(ge=1, le=10**9)]
@@ -40,8 +42,33 @@ class Caller(Struct, frozen=True, forbid_unknown_fields=True):
     environment: dict[str, str]
 
 
+class ServiceSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    instances: Annotated[int, Meta(ge=0, le=1000)] = 1
+    health: str | None = None
+    """Shell text, run beside each instance, that exits 0 while it is healthy."""
+    startup: Count = 300
+    """Seconds within which the health command must first pass."""
+    max_failures: Count = 5
+
+
+class Workers(Options, frozen=True, kw_only=True):
+    count: Annotated[int, Meta(ge=0, le=10_000)]
+    command: tuple[str, ...]
+
+
+class DriverSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    slices: Count = 1
+    ready: str | None = None
+    """Shell text, run beside the driver, that exits 0 once workers may connect."""
+    startup: Count = 300
+    workers: Workers | None = None
+
+
 class Request(Options, frozen=True, kw_only=True, omit_defaults=True):
-    """Give exactly one of `command`, `script`, `script_base64` and `script_path`."""
+    """Give exactly one of `command`, `script`, `script_base64` and `script_path`, or `reservation`.
+
+    It is an ordinary job unless it has `service`, `reservation`, `driver` or `inside`.
+    """
 
     command: tuple[str, ...] | None = None
     script: str | None = None
@@ -70,6 +97,26 @@ class Request(Options, frozen=True, kw_only=True, omit_defaults=True):
     retries: Annotated[int, Meta(ge=0, le=1000)] = 0
     key: str | None = None
     caller: Caller | None = None
+    class_: str | None = field(name="class", default=None)
+    preemptable: bool = False
+    owner: str | None = None
+    """Whose share it counts in, for a gateway that submits for others."""
+    after_services: tuple[str, ...] = ()
+    """Names or work ids of services that must be healthy first."""
+    service: ServiceSpec | None = None
+    reservation: bool = False
+    driver: DriverSpec | None = None
+    inside: str | None = None
+    """The work id of a reservation to run in."""
+
+    @property
+    def kind(self) -> Literal["job", "service", "reservation"]:
+        return "service" if self.service else "reservation" if self.reservation else "job"
+
+    @property
+    def is_step(self) -> bool:
+        """It runs inside a reservation, and is no job of the scheduler's."""
+        return bool(self.driver or self.inside)
 
 
 class Submission(Struct, frozen=True, kw_only=True):
@@ -91,6 +138,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     native: tuple[str, ...] = ()
     inherited: dict[str, str] | None = None
     """The caller's environment, which replaces the account's on this machine."""
+    share: Share | None = None
 
 
 class Verdict(StrEnum):

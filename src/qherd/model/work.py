@@ -36,6 +36,9 @@ class Work(Struct, frozen=True, kw_only=True):
     id: str
     kind: Literal["job", "service", "reservation"] = "job"
     class_: str | None = field(name="class", default=None)
+    role: Literal["instance", "driver", "worker", "step", "pool"] | None = None
+    parent: str | None = None
+    """The service of an instance, or the driver of a worker."""
     owner: str
     name: str
     key: str | None = None
@@ -55,6 +58,17 @@ class Work(Struct, frozen=True, kw_only=True):
     retries: int = 0
     uploaded: float | None = None
     """The fraction of its inputs that has reached the cluster."""
+    instances: int | None = None
+    healthy: int | None = None
+    """How many of a service's instances are; for an instance, 1 or 0."""
+    inside: str | None = None
+    """The reservation that it runs in."""
+    slices: int | None = None
+    """How many a driver asks for, or a pool's reservation has."""
+    host: str | None = None
+    log: str | None = None
+    """The output file of what runs inside a reservation."""
+    started_at: datetime | None = None
     directory: str | None = None
     outputs: tuple[str, ...] = ()
     created_at: datetime
@@ -84,6 +98,22 @@ class Order(Struct, frozen=True, kw_only=True):
     """Tasks that ended in earlier attempts and are not being run again."""
     cancel: bool = False
     """A cancellation is owed as soon as the job is known."""
+    retiring: bool = False
+    """It has been told to end, so that its end is no failure."""
+    mailbox: str | None = None
+    """Its directory under the cluster's `staging`, where a launcher or watcher leaves word."""
+    slot: int = 0
+    members: tuple[str, ...] = ()
+    """A service's instances that count as failures if they end; a driver's workers."""
+    failures: tuple[datetime, ...] = ()
+    launches: int = 0
+    outcome: tuple[WorkState, str | None] | None = None
+    """How a service or driver ends, once its instances or workers have."""
+
+    @property
+    def is_supervised(self) -> bool:
+        """It has no job of its own for the dispatcher to send."""
+        return bool(self.request.service or self.request.is_step)
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -127,6 +157,10 @@ class ActionResult(Struct, frozen=True):
     ref: str
     ok: bool
     detail: str
+
+
+class Scale(Struct, frozen=True, forbid_unknown_fields=True):
+    instances: Annotated[int, Meta(ge=0, le=1000)]
 
 
 class Decision(Struct, frozen=True, forbid_unknown_fields=True):

@@ -32,6 +32,8 @@ def advanced(order: Order, parts: Sequence[Job], now: datetime) -> Order:
         queue=job.queue,
         reason=job.reason if is_current else None,
         exit_code=job.exit_code if is_current else None,
+        started_at=job.started_at,
+        host=job.nodes,
         ended_at=now if is_over else None,
     )
     seen = order.seen

@@ -72,6 +72,6 @@ work = Table(
     Column("ended_at", Double),
     Column("body", LargeBinary, nullable=False),
     Column("private", LargeBinary),
-    Index("work_by_key", "owner", "key", unique=True),
+    Index("work_by_key", "key", "owner", unique=True),
     Index("work_by_end", "ended_at"),
 )

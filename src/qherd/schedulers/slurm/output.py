@@ -22,8 +22,10 @@ def output_path(job: Job, stream: Stream) -> str | None:
     # Older squeues make up a default name, and the wrong one for a task.
     if not pattern or (task and re.fullmatch(rf"{re.escape(directory)}/slurm-\d+\.out", pattern)):
         pattern = default
-    if "\\" in pattern.removeprefix(directory):
-        return posixpath.join(directory, pattern.removeprefix(f"{directory}/").replace("\\", ""))
+    # The working directory is no part of the pattern, whatever it holds.
+    pattern = pattern.removeprefix(f"{directory}/") if directory else pattern
+    if "\\" in pattern:
+        return posixpath.join(directory, pattern.replace("\\", ""))
     numbers = {
         "j": serial,
         "J": serial,
@@ -43,5 +45,5 @@ def output_path(job: Job, stream: Stream) -> str | None:
             return value.zfill(min(int(width or 0), 10))
         return words.get(letter, match[0])
 
-    name = re.sub(r"%(\d{0,9})(.)", expand, pattern.removeprefix(f"{directory}/"))
+    name = re.sub(r"%(\d{0,9})(.)", expand, pattern)
     return posixpath.join(directory, name)

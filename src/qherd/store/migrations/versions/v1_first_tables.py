@@ -48,6 +48,6 @@ def upgrade() -> None:
         Column("ended_at", Double),
         Column("body", LargeBinary, nullable=False),
         Column("private", LargeBinary),
-        Index("work_by_key", "owner", "key", unique=True),
+        Index("work_by_key", "key", "owner", unique=True),
         Index("work_by_end", "ended_at"),
     )
