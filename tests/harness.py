@@ -27,6 +27,7 @@ class Qherd:
         own.pop("COLUMNS", None)
         # With no configuration at all, Slurm's commands would look for one in the DNS.
         self.env = own | {"QHERD_HOME": str(self.home.root), "SLURM_CONF": os.devnull} | (env or {})
+        self.env["HOME"] = str(root)
         self.client = Client(home=self.home)
         self.server = None
 
@@ -115,6 +116,7 @@ class Qherd:
             if self.client.is_running():
                 if active := self.client.work("local", state="active"):
                     self.client.cancel(active)
+                    self.client.wait(active, timeout=30)
                 self.client.stop()
         finally:
             if self.server:
