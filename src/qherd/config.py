@@ -14,6 +14,7 @@ from qherd.model.errors import Invalid
 from qherd.model.units import parse_duration, parse_size
 
 LARGEST_FILE = 1 << 20
+NO_SCHEDULER = "none"
 Text = Annotated[str, Meta(min_length=1)]
 Table = TypeVar("Table", bound=Struct)
 
@@ -30,7 +31,7 @@ class ClusterSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     ssh: Text | None = None
     ssh_config: Text | None = None
     reuse_only: bool = False
-    scheduler: Literal["slurm", "pbs", "torque", "gridengine", "lsf"] | None = None
+    scheduler: Literal["slurm", "pbs", "torque", "gridengine", "lsf", "none"] | None = None
     setup: str | None = None
     commands: dict[str, Text] = {}
     interval: Duration | None = None
@@ -45,6 +46,17 @@ class ClusterSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     cpus: Annotated[int, Meta(ge=1)] | None = None
     memory: Size | None = None
     share_quantum: Size = Size(1 << 30)
+    hosts: Text | tuple[Text, ...] = ()
+    inventory: Text | None = None
+    domain: Text | None = None
+    probe: Literal["off", "ssh", "agent"] = "off"
+    fanout: Annotated[int, Meta(ge=1, le=256)] = 32
+    heartbeat: Duration = Duration(30)
+    aliens: bool = True
+    """Unless set, it is off where processes are not expected to belong to jobs."""
+    uid_min: Annotated[int, Meta(ge=0)] | None = None
+    exempt_users: tuple[Text, ...] = ()
+    exempt_commands: tuple[Text, ...] = ()
 
 
 class Retention(Struct, frozen=True, forbid_unknown_fields=True):
@@ -92,8 +104,10 @@ class _File(Struct, forbid_unknown_fields=True):
     retention: dict[str, Any] = {}
 
 
-_LOCAL_ONLY = {"cpus", "memory", "share_quantum"}
-_LOCAL_KEYS = _LOCAL_ONLY | {"interval", "max_jobs"}
+_LOCAL_ONLY = {"cpus", "memory"}
+_ALIEN_KEYS = {"aliens", "uid_min", "exempt_users", "exempt_commands"}
+_LOCAL_KEYS = _LOCAL_ONLY | _ALIEN_KEYS | {"interval", "max_jobs", "share_quantum", "heartbeat"}
+_SHORTEST_HEARTBEAT = 0.1
 
 
 def read_config(path: Path) -> str:
@@ -157,7 +171,13 @@ def _cluster(name: str, table: Any, defaults: dict[str, Any]) -> ClusterSettings
         raise Invalid(f"{where}: expected a table, written [{where}]")
     if name == LOCAL:
         defaults = {key: value for key, value in defaults.items() if key in _LOCAL_KEYS}
-    settings = _convert(defaults | table, ClusterSettings, where)
+    if "hosts" in table:
+        defaults = defaults | {"scheduler": NO_SCHEDULER}
+    keys = defaults | table
+    is_for_jobs = name != LOCAL and keys.get("scheduler") != NO_SCHEDULER
+    settings = _convert({"aliens": is_for_jobs} | keys, ClusterSettings, where)
+    if settings.heartbeat < _SHORTEST_HEARTBEAT:
+        raise Invalid(f"{where}.heartbeat: it must be at least 100ms")
     if name == LOCAL and (misplaced := table.keys() - _LOCAL_KEYS):
         raise Invalid(f"{where}.{min(misplaced)}: the embedded cluster has no such setting")
     if name != LOCAL and (misplaced := table.keys() & _LOCAL_ONLY):

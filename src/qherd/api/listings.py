@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from litestar import Response, get
-from litestar.params import FromPath, FromQuery, QueryParameter
+from litestar.params import FromPath, QueryParameter
 
 from qherd.api.common import (
     Call,
@@ -22,7 +22,7 @@ from qherd.api.common import (
     service_of,
 )
 from qherd.cache.query import JobFilter, job_states, sort_records, with_time_left
-from qherd.model.cluster import Cluster, Node, NodeStatus, Queue, QueueSample
+from qherd.model.cluster import Cluster, Queue, QueueSample
 from qherd.model.job import Job
 from qherd.model.units import now
 from qherd.model.work import Detail
@@ -56,29 +56,6 @@ async def queues(
     found = await service_of(request).views.queues(cluster or (), fresh)
     found = [queue for queue in found if not name or queue.name in name]
     found = sort_records(found, Queue, sort) if sort else found
-    return listing(page_of(found, limit, offset), len(found))
-
-
-@get("/nodes", summary="List nodes, those in trouble first")
-async def nodes(
-    request: Call,
-    cluster: Clusters = None,
-    name: Names = None,
-    queue: Names = None,
-    status: FromQuery[list[NodeStatus] | None] = None,
-    fresh: Fresh = False,
-    sort: Sort = None,
-    limit: Limit = None,
-    offset: Offset = 0,
-) -> Response[list[Node]]:
-    found = [
-        node
-        for node in await service_of(request).views.nodes(cluster or (), fresh)
-        if (not name or node.name in name)
-        and (not status or node.status in status)
-        and (not queue or not set(queue).isdisjoint(node.queues))
-    ]
-    found = sort_records(found, Node, sort or "status,schedulable")
     return listing(page_of(found, limit, offset), len(found))
 
 
@@ -159,4 +136,4 @@ async def queue_history(
     return await views.queue_history(cluster or (), queue or (), in_utc(since), page, fresh)
 
 
-ROUTES = (clusters, queues, nodes, jobs, job, job_history, queue_history)
+ROUTES = (clusters, queues, jobs, job, job_history, queue_history)

@@ -1,7 +1,7 @@
 """Turns a poll into the next snapshot, its events, and what must be stored."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from datetime import datetime
 from operator import attrgetter
 from typing import TypeVar
@@ -20,8 +20,14 @@ Named = TypeVar("Named", Queue, Node)
 
 
 def apply_poll(
-    old: Snapshot, cluster: Cluster, observation: Observation, diff: JobDiff, at: datetime
+    old: Snapshot,
+    cluster: Cluster,
+    observation: Observation,
+    diff: JobDiff,
+    at: datetime,
+    heard: Container[str] = (),
 ) -> tuple[Snapshot, Change]:
+    """No change of status is announced for the nodes in `heard`."""
     nodes, queues, hidden = old.nodes, list(old.queues.values()), old.others_hidden
     if observation.queues is not None:
         nodes = {node.name: node for node in observation.nodes or ()}
@@ -53,7 +59,8 @@ def apply_poll(
                 events += [event(k, queue.name, queue=queue) for k in _queue_kinds(before, after)]
         for was, now in node_changes:
             if (node := now or was) and new.shows(node):
-                events += [event(kind, node.name, node=node) for kind in _node_kinds(was, now)]
+                kinds = _node_kinds(was, now, node.name in heard)
+                events += [event(kind, node.name, node=node) for kind in kinds]
     # A job whose id was reused ends before its successor appears.
     replaced = {id(job) for job in diff.ended if new.jobs.get(job.id) is not job}
     job_events = sorted(diff.events, key=lambda pair: id(pair[1]) not in replaced)
@@ -97,11 +104,11 @@ def _queue_kinds(before: Queue | None, after: Queue | None) -> list[str]:
     return [] if before.up == after.up else ["queue.up" if after.up else "queue.down"]
 
 
-def _node_kinds(before: Node | None, after: Node | None) -> list[str]:
+def _node_kinds(before: Node | None, after: Node | None, is_heard: bool) -> list[str]:
     if before is None or after is None:
         return ["node.added" if after else "node.removed"]
     if before.status is not after.status:
-        return [f"node.{after.status}"]
+        return [] if is_heard else [f"node.{after.status}"]
     if before.schedulable != after.schedulable and after.status is not NodeStatus.DOWN:
         return ["node.resumed" if after.schedulable else "node.drained"]
     return []

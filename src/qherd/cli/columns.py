@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from qherd.cli.table import Column
-from qherd.model.cluster import Cluster, Node, NodeStatus, Queue, QueueSample
+from qherd.model.cluster import Cluster, Queue, QueueSample
 from qherd.model.job import QUEUED, STARTED, Job
 from qherd.model.units import format_duration, format_size, now
 from qherd.model.work import Work
@@ -25,7 +25,7 @@ def size(count: int | None) -> str | None:
     return None if count is None else format_size(count)
 
 
-def _share(part: object, whole: object) -> str | None:
+def share(part: object, whole: object) -> str | None:
     return f"{'?' if part is None else part}/{whole}" if whole else None
 
 
@@ -53,10 +53,6 @@ def _note(job: Job) -> str | None:
     return job.nodes if job.state in STARTED else outcome(job) or job.reason
 
 
-def _node_state(node: Node) -> str:
-    return "drained" if node.status is NodeStatus.UP and not node.schedulable else node.status
-
-
 def _work_note(work: Work) -> str | None:
     if sum(work.states.values()) > 1:
         return ", ".join(f"{count} {state}" for state, count in work.states.items())
@@ -78,8 +74,8 @@ QUEUES: list[Column[Queue]] = [
     Column("STATE", lambda q: "up" if q.up else "down", coloured=True),
     Column("RUNNING", lambda q: q.running, right=True),
     Column("QUEUED", lambda q: q.queued, right=True),
-    Column("IDLE CPUS", lambda q: _share(q.idle_cpus, q.cpus), right=True, spare=1),
-    Column("IDLE GPUS", lambda q: _share(q.idle_gpus, q.gpus), right=True, spare=2),
+    Column("IDLE CPUS", lambda q: share(q.idle_cpus, q.cpus), right=True, spare=1),
+    Column("IDLE GPUS", lambda q: share(q.idle_gpus, q.gpus), right=True, spare=2),
     Column("NODES", lambda q: q.node_count, right=True, spare=5),
     Column("LIMIT", lambda q: duration(q.max_time), right=True, spare=4),
     Column("NOTE", lambda q: q.reason, least=14, spare=3),
@@ -103,19 +99,6 @@ ENDED_JOBS: list[Column[Job]] = [
     *_JOB,
     Column("ENDED", lambda j: local_time(j.ended_at), spare=1),
     Column("NOTE", lambda j: outcome(j) or j.reason, least=10, spare=5),
-]
-NODES: list[Column[Node]] = [
-    Column("CLUSTER", lambda n: n.cluster, least=8),
-    Column("NODE", lambda n: n.name, least=16),
-    Column("STATUS", _node_state, coloured=True),
-    Column("STATE", lambda n: n.native_state, least=12, spare=5),
-    Column("CPUS USED", lambda n: _share(n.used_cpus, n.cpus), right=True, spare=1),
-    Column(
-        "MEMORY USED", lambda n: _share(size(n.used_memory), size(n.memory)), right=True, spare=4
-    ),
-    Column("GPUS USED", lambda n: _share(n.used_gpus, n.gpus), right=True, spare=3),
-    Column("QUEUES", lambda n: ",".join(n.queues), least=10, spare=6),
-    Column("REASON", lambda n: n.reason, least=14, spare=2),
 ]
 QUEUE_SAMPLES: list[Column[QueueSample]] = [
     Column("FROM", lambda s: local_time(s.at)),

@@ -27,6 +27,8 @@ def _summary(event: Event) -> str | None:
         return " ".join(filter(None, words))
     if work := event.work:
         return " ".join(filter(None, (work.name, work.state, work.reason)))
+    if alien := event.alien:
+        return f"{alien.command} ({alien.user}), process {alien.pid}"
     record = event.node or event.queue
     return record.reason or record.native_state if record else event.error
 

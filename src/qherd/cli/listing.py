@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import click
@@ -98,7 +99,7 @@ class Presenter:
         self,
         fetch: Callable[..., Listing[Row]],
         kind: type[Row],
-        columns: Sequence[Column[Row]],
+        columns: Sequence[Column[Row]] | Callable[[Sequence[Row]], list[str]],
         /,
         *,
         nothing: str,
@@ -106,6 +107,7 @@ class Presenter:
         **filters: object,
     ) -> None:
         """`of_everyone` marks a listing whose age is that of the last poll of all users' jobs."""
+        draw = columns if callable(columns) else partial(render, columns)
         shown: object = None
         while True:
             try:
@@ -119,7 +121,7 @@ class Presenter:
                 time.sleep(_WATCH_PAUSE)
                 continue
             if self.is_table:
-                lines = render(columns, rows) if rows else [nothing]
+                lines = draw(rows) if rows else [nothing]
                 footer = _footer(rows, clusters if kind is not Cluster else [], of_everyone)
                 if self.watch and sys.stdout.isatty():
                     _redraw(lines, [*footer, *map(terminal.plain, warnings)])
@@ -168,13 +170,17 @@ def _footer(rows: Listing[Row], clusters: list[Cluster], of_everyone: bool) -> l
     parts = [f"{len(rows):,} of {rows.total:,}."] if rows.total > len(rows) else []
     if clusters:
         parts.append(f"Polled: {', '.join(map(age, clusters))}.")
-    lines = [" ".join(parts)] if parts else []
-    if lines and (limit := terminal.width()) and len(lines[0]) > limit:
-        from textwrap import wrap
-
-        lines = wrap(lines[0], limit)
+    lines = wrapped(" ".join(parts)) if parts else []
     colour = "dim" if terminal.has_colour(sys.stdout) else None
     return [terminal.painted(line, colour) for line in lines]
+
+
+def wrapped(text: str) -> list[str]:
+    if (limit := terminal.width()) and len(text) > limit:
+        from textwrap import wrap
+
+        return wrap(text, limit)
+    return [text]
 
 
 def _redraw(lines: list[str], footer: list[str]) -> None:

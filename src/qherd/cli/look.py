@@ -14,7 +14,7 @@ from qherd.cli.listing import (
     sort_option,
     stacked,
 )
-from qherd.model.cluster import Cluster, Node, Queue, QueueSample
+from qherd.model.cluster import Cluster, Queue, QueueSample
 from qherd.model.errors import Invalid
 from qherd.model.job import Job
 from qherd.model.units import now, parse_duration
@@ -91,21 +91,6 @@ def jobs(
         sort=sort,
         limit=limit,
     )
-
-
-@click.command()
-@listing_options
-@queue_option
-@names_option("-s", "--status", metavar="STATUS", help="Only those defined, down or up.")
-@sort_option
-@limit_option()
-def nodes(
-    queue: list[str], status: list[str], sort: str | None, limit: int | None, **view: Any
-) -> None:
-    """List nodes, those in trouble first."""
-    shown = Presenter(**view)
-    filters: dict[str, Any] = {"queue": queue, "status": status, "sort": sort, "limit": limit}
-    shown.present(shown.client.nodes, Node, columns.NODES, nothing="No nodes.", **filters)
 
 
 @click.command()

@@ -12,7 +12,7 @@ from qherd.cli.terminal import warn
 from qherd.model.errors import Invalid, QherdError
 
 _SECTIONS = {
-    "Look": {"look": "clusters queues jobs nodes history", "show": "show", "events": "events"},
+    "Look": {"look": "clusters queues jobs history", "show": "show", "events": "events"},
     "Act on jobs": {
         "submit": "submit",
         "act": "cancel hold release",
@@ -20,6 +20,7 @@ _SECTIONS = {
         "work": "work decide",
     },
     "Share and hold resources": {"share": "classes reserve drive", "service": "service"},
+    "Nodes": {"nodes": "nodes node processes drain resume evict", "agent": "agent"},
     "Run and set up": {"setup": "add remove login doctor serve stop token completion"},
 }
 _MODULES = {

@@ -24,6 +24,7 @@ _ERRORS = {
     for kind in (
         Invalid,
         errors.Unauthorized,
+        errors.Forbidden,
         errors.NotFound,
         errors.Conflict,
         errors.ClusterError,

@@ -18,6 +18,7 @@ class Backend(ABC):
 
     is_embedded = False
     """Looking costs nothing, and `on_change` says when there is something to see."""
+    runs_jobs = True
 
     def __init__(self, name: str, settings: ClusterSettings, channel: Channel) -> None:
         self.name = name

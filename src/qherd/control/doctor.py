@@ -51,6 +51,8 @@ async def examine(poller: Poller) -> list[Check]:
             "wrapper, name the real one in `commands`. If it is only slow, raise `timeout`.",
         ),
     ]
+    if not backend.runs_jobs:
+        steps = [step for step in steps if step[0] != "scheduler"]
     checks = []
     for step, attempt, remedy in steps[3 if backend.is_embedded else 0 if settings.ssh else 1 :]:
         try:

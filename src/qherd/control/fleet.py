@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 
 import structlog
 
-from qherd.config import ClusterSettings, Settings, load_settings
+from qherd.config import NO_SCHEDULER, ClusterSettings, Settings, load_settings
 from qherd.control.backend import Backend
+from qherd.control.hosts_backend import HostsBackend
 from qherd.control.journal import Journal
 from qherd.control.local_backend import LocalBackend
+from qherd.control.monitor import Monitor, recall
 from qherd.control.poller import Poller
 from qherd.control.restoring import restore
 from qherd.control.scheduler_backend import SchedulerBackend
@@ -39,7 +41,8 @@ class Fleet:
         self.settings: Settings = load_settings(home.config_file)
         self.config_error: str | None = None
         self.pollers: dict[str, Poller] = {}
-        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self.monitors: dict[str, Monitor] = {}
+        self._tasks: dict[str, list[asyncio.Task[None]]] = {}
         self._discovered: str | None = None
         self._discovery: asyncio.Task[None] | None = None
         self._reloading = asyncio.Lock()
@@ -83,6 +86,9 @@ class Fleet:
             raise NotFound(f"no cluster is named {name!r}; there is {', '.join(self.pollers)}")
         return self.pollers[name]
 
+    def job_runners(self) -> list[str]:
+        return [name for name, poller in self.pollers.items() if poller.backend.runs_jobs]
+
     def channel(self, name: str, settings: ClusterSettings) -> Channel:
         return (
             SshChannel(name, settings, self.home.socket_directory()) if settings.ssh else Channel()
@@ -104,7 +110,7 @@ class Fleet:
 
     async def _apply(self) -> None:
         wanted = dict(self.settings.clusters)
-        if wanted.keys() == {LOCAL}:
+        if wanted.keys() == {LOCAL} and self.settings.defaults.scheduler != NO_SCHEDULER:
             self._discovery = self._discovery or asyncio.create_task(self._discover())
             if self._discovered:
                 wanted[self._discovered] = self.settings.defaults
@@ -128,21 +134,27 @@ class Fleet:
                 await old.backend.channel.close()
         if name == LOCAL:
             backend = LocalBackend(settings, self.home.state / LOCAL)
+        elif settings.scheduler == NO_SCHEDULER:
+            backend = HostsBackend(name, settings, channel)
         else:
             backend = SchedulerBackend(name, settings, channel)
         snapshot = await restore(backend, self._journal)
+        pulses = await recall(name, self._journal, self.monitors.get(name))
         self.pollers[name] = poller = Poller(backend, self._journal, snapshot, self._on_poll)
-        self._tasks[name] = asyncio.create_task(poller.run())
+        self.monitors[name] = monitor = Monitor(poller, self._journal, pulses)
+        self._tasks[name] = [asyncio.create_task(loop) for loop in (poller.run(), monitor.run())]
 
     async def _halt(self, name: str) -> None:
-        task = self._tasks.pop(name)
-        task.cancel()
-        await asyncio.wait([task])
+        tasks = self._tasks.pop(name)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
         await self._journal.settled()
         await self.pollers[name].backend.close()
 
     async def _stop(self, name: str) -> None:
         await self._halt(name)
+        del self.monitors[name]
         await self.pollers.pop(name).backend.channel.close()
 
     async def _discover(self) -> None:

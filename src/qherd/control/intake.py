@@ -71,7 +71,8 @@ class Intake:
         if len(requests) > MOST_REQUESTS:
             raise Invalid(f"one call may hold at most {MOST_REQUESTS} requests")
         requests = list(map(self._aimed, requests))
-        known = [poller.name for poller in await self._fleet.select()]
+        await self._fleet.select()
+        known = self._fleet.job_runners()
         choices = {request.clusters for request in requests}
         named = {name for choice in choices for name in candidate_clusters(choice, known)}
         for poller in map(self._fleet.poller, named):
@@ -98,9 +99,11 @@ class Intake:
 
     async def _draft(self, principal: Principal, request: Request) -> Order:
         check(replace(request, command=("reservation",)) if request.reservation else request)
-        clusters = candidate_clusters(request.clusters, list(self._fleet.pollers))
+        clusters = candidate_clusters(request.clusters, self._fleet.job_runners())
         check_kind(replace(request, clusters=clusters))
         pollers = [self._fleet.poller(name) for name in clusters]
+        if unfit := [poller.name for poller in pollers if not poller.backend.runs_jobs]:
+            raise Invalid(f"{unfit[0]} is a list of hosts, with no scheduler to run jobs")
         script = request.script_base64 if request.script is None else request.script.encode()
         if request.script_path is not None:
             script = await self._read_script(pollers, request)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from datetime import datetime, timedelta
 
 import structlog
@@ -40,6 +40,9 @@ class Poller:
         self.site: Site | None = None
         self.resources_seen_at: datetime | None = None
         self.attempts = 0
+        self.heard_nodes: Container[str] = ()
+        """Their status also depends on heartbeats, so the monitor announces it."""
+        self.node_warnings: list[str] = []
         self._journal = journal
         self._on_poll = on_poll
         self._cadence = Cadence(backend.settings, backend.is_embedded)
@@ -184,7 +187,7 @@ class Poller:
 
         def conclude() -> tuple[Snapshot, Change]:
             diff.conclude(records, site.accounting_lag)
-            return apply_poll(old, cluster, observation, diff, now())
+            return apply_poll(old, cluster, observation, diff, now(), self.heard_nodes)
 
         new, change = await asyncio.to_thread(conclude)
 
@@ -242,7 +245,7 @@ class Poller:
             warnings += [f"the watched queue {name} does not exist" for name in missing]
         if self._accounting_error and snapshot.awaited:
             warnings.append(self._accounting_error)
-        return tuple(warnings)
+        return (*warnings, *self.node_warnings)
 
 
 def _release(waiters: list[tuple[Scope, asyncio.Future[None]]]) -> None:

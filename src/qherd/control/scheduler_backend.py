@@ -147,7 +147,7 @@ class SchedulerBackend(Backend):
         return self._connection.scheduler.as_submitted(job, submission) if self._connection else job
 
     def warnings(self) -> list[str]:
-        known = frozenset().union(*(kind.programs for kind in SCHEDULERS.values()))
+        known = frozenset({"ssh"}).union(*(kind.programs for kind in SCHEDULERS.values()))
         unused = sorted(self.settings.commands.keys() - known)
         return [f"`commands` names {name}, which qherd never runs" for name in unused]
 

@@ -7,12 +7,14 @@ from collections.abc import AsyncIterator, Sequence
 import structlog
 
 from qherd.control.actions import Actions
+from qherd.control.agent_tokens import AgentTokens
 from qherd.control.dispatcher import Dispatcher
 from qherd.control.fleet import Fleet
 from qherd.control.intake import Intake
 from qherd.control.journal import Journal
 from qherd.control.ledger import Ledger
 from qherd.control.logs import Logs
+from qherd.control.machines import Machines
 from qherd.control.references import References
 from qherd.control.uploads import Uploads
 from qherd.control.views import Views
@@ -39,6 +41,8 @@ class Service:
         self.uploads = Uploads(home.state / "uploads")
         self.references = references = References(fleet, ledger, journal)
         self.views = Views(fleet, ledger, journal)
+        self.machines = Machines(fleet, self.views)
+        self.agent_tokens = AgentTokens(home.state / "agent-tokens.json")
         self.intake = Intake(fleet, ledger, references, self.uploads)
         self.dispatcher = Dispatcher(fleet, ledger, journal, references, self.uploads)
         self.actions = Actions(fleet, ledger, references)
@@ -68,6 +72,9 @@ class Service:
 
     def has_duties(self) -> bool:
         channels = (poller.backend.channel for poller in self.fleet.pollers.values())
+        probes = (monitor.settings.probe for monitor in self.fleet.monitors.values())
+        if any(probe != "off" for probe in probes):
+            return True
         return bool(self.ledger.orders) or any(c.holds_interactive_login() for c in channels)
 
     async def submit(

@@ -11,7 +11,7 @@ from qherd.control.fleet import Fleet
 from qherd.control.journal import Journal
 from qherd.control.ledger import Ledger
 from qherd.control.poller import Poller
-from qherd.model.cluster import Cluster, Node, Queue, QueueSample
+from qherd.model.cluster import Cluster, Queue, QueueSample
 from qherd.model.errors import Invalid
 from qherd.model.event import State
 from qherd.model.job import Job
@@ -62,9 +62,6 @@ class Views:
     async def queues(self, names: Sequence[str], fresh: bool) -> list[Queue]:
         return _queues(await self.look(names, Scope.EVERYTHING, fresh))
 
-    async def nodes(self, names: Sequence[str], fresh: bool) -> list[Node]:
-        return _nodes(await self.look(names, Scope.ROUTINE, fresh))
-
     async def jobs(self, names: Sequence[str], wanted: JobFilter, fresh: bool) -> list[Job]:
         """The caller must not change the list: it is shared until the next poll."""
         scope = Scope.EVERYTHING if wanted.everyone or wanted.users else Scope.ROUTINE
@@ -87,11 +84,12 @@ class Views:
     def state(self, pollers: Sequence[Poller]) -> State:
         """Takes no turn of the event loop, so nothing can change between `seq` and the rest."""
         names = {poller.name for poller in pollers} | {None}
+        rosters = [self._fleet.monitors[poller.name].catch_up() for poller in pollers]
         return State(
             seq=self._journal.seq,
             clusters=[poller.cluster for poller in pollers],
             queues=_queues(pollers),
-            nodes=_nodes(pollers),
+            nodes=[node for roster in rosters for node in roster.nodes.values()],
             jobs=[job for poller in pollers for job in poller.snapshot.shown_jobs],
             work=[o.work for o in self._ledger.orders.values() if o.work.cluster in names],
         )
@@ -152,8 +150,3 @@ class Views:
 def _queues(pollers: Sequence[Poller]) -> list[Queue]:
     snapshots = (poller.snapshot for poller in pollers)
     return [queue for s in snapshots for queue in s.queues.values() if s.shows(queue)]
-
-
-def _nodes(pollers: Sequence[Poller]) -> list[Node]:
-    snapshots = (poller.snapshot for poller in pollers)
-    return [node for s in snapshots for node in s.nodes.values() if s.shows(node)]

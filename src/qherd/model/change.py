@@ -7,6 +7,7 @@ from msgspec import Struct
 from qherd.model.cluster import Cluster, Node, Queue, QueueSample
 from qherd.model.event import Event
 from qherd.model.job import Job
+from qherd.model.machine import Machine
 from qherd.model.work import Order
 
 
@@ -21,4 +22,7 @@ class Change(Struct, frozen=True, kw_only=True):
     """The kind of each record, and its id or name."""
     ended: Sequence[Job] = ()
     samples: Sequence[QueueSample] = ()
+    machines: Sequence[Machine] = ()
+    removed_machines: Sequence[tuple[str, str]] = ()
+    """The cluster of each, and its name."""
     orders: Sequence[Order] = ()

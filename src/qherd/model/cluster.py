@@ -67,6 +67,23 @@ class Alien(Struct, frozen=True):
     pid: int
     user: str
     command: str
+    started_at: datetime
+    job: str | None = None
+    """The number of the job that left it behind, or that it falsely claims."""
+
+
+class Heartbeat(Struct, frozen=True, kw_only=True, gc=False):
+    """Times are by the server's clock."""
+
+    heard_at: datetime
+    age: float | None = None
+    """Worked out when the node is listed."""
+    count: int
+    longest_gap: float | None = None
+    longest_gap_at: datetime | None = None
+    """When that gap began."""
+    size: int
+    largest_size: int
 
 
 class Node(Struct, frozen=True, kw_only=True, gc=False):
@@ -86,7 +103,29 @@ class Node(Struct, frozen=True, kw_only=True, gc=False):
     """Allocated to jobs, whether or not they touch it."""
     gpus: int | None = None
     used_gpus: int | None = None
+    shares: int | None = None
+    used_shares: int | None = None
+    reservable: int | None = None
+    probed: bool = False
+    """If not, the status is only the scheduler's word, and the figures below are null."""
+    probe_error: str | None = None
+    address: str | None = None
+    available_memory: int | None = None
+    swap: int | None = None
+    used_swap: int | None = None
+    swapping: bool | None = None
+    load: float | None = None
+    heartbeat: Heartbeat | None = None
     aliens: tuple[Alien, ...] | None = None
+    """Null also where they are not looked for."""
+
+    @property
+    def has_scheduler(self) -> bool:
+        return bool(self.native_state or self.queues or self.schedulable)
+
+    @property
+    def is_drained(self) -> bool:
+        return self.status is NodeStatus.UP and self.has_scheduler and not self.schedulable
 
 
 class QueueSample(Struct, frozen=True, kw_only=True):

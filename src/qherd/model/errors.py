@@ -17,6 +17,10 @@ class Unauthorized(QherdError):
     http_status = 401
 
 
+class Forbidden(QherdError):
+    http_status = 403
+
+
 class NotFound(QherdError):
     http_status = 404
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from qherd.model.cluster import Cluster, Node, Queue
+from qherd.model.cluster import Alien, Cluster, Node, Queue
 from qherd.model.job import Job
 from qherd.model.work import Work
 
@@ -13,7 +13,8 @@ KINDS = tuple(
     for topic, changes in {
         "job": "submitted started held released suspended resumed requeued ended",
         "queue": "added removed up down",
-        "node": "added removed up down defined drained resumed",
+        "node": "added removed up down defined drained resumed swapping swap_ended",
+        "alien": "found gone",
         "cluster": "ok stale unreachable needs_login removed",
         "work": "created submitted unsettled retried ended",
     }.items()
@@ -34,6 +35,8 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     job: Job | None = None
     queue: Queue | None = None
     node: Node | None = None
+    alien: Alien | None = None
+    """Its node is the subject."""
     work: Work | None = None
     error: str | None = None
 

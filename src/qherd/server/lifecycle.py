@@ -72,7 +72,7 @@ def serve(home: Home, port: int | None, idle_exit: float | None) -> None:
 async def _serve(home: Home, port: int | None, idle_exit: float | None) -> None:
     service = Service(home)
     owner = Principal(getpass.getuser(), Role.ADMINISTRATOR)
-    gate = Gate(make_app(service), _owner_token(home), owner)
+    gate = Gate(make_app(service), _owner_token(home), owner, service.agent_tokens.bearer)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             asyncio.get_running_loop().add_signal_handler(number, service.stop)

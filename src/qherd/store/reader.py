@@ -10,12 +10,13 @@ from sqlalchemy import ColumnElement, Engine, Select, Table, and_, false, func, 
 
 from qherd.model.cluster import Cluster, Node, Queue, QueueSample
 from qherd.model.job import Job
+from qherd.model.machine import Machine
 from qherd.model.work import Order, Work
 from qherd.store import tables
 from qherd.store.database import transaction
 
 Record = TypeVar("Record")
-Stored = TypeVar("Stored", Cluster, Job, Queue, Node)
+Stored = TypeVar("Stored", Cluster, Job, Queue, Node, Machine)
 _VALUES_A_QUERY = 10_000
 
 

@@ -26,6 +26,7 @@ def write(engine: Engine, change: Change, bodies: Sequence[bytes], now: datetime
     with transaction(engine) as connection:
         if change.cluster:
             _write_records(connection, change.cluster.name, change)
+        _write_machines(connection, change)
         _upsert(connection, tables.ended_jobs, (_ended_row(job, now) for job in change.ended))
         samples = (
             {"at": s.at.timestamp(), "cluster": s.cluster, "queue": s.queue, "body": encode(s)}
@@ -90,6 +91,22 @@ def _write_records(connection: Connection, cluster: str, change: Change) -> None
 
     saved: list[Struct | None] = [change.cluster, *change.saved]
     _upsert(connection, records, map(row, saved))
+
+
+def _write_machines(connection: Connection, change: Change) -> None:
+    columns = tables.records.c
+    if change.removed_machines:
+        one = delete(tables.records).where(
+            columns.cluster == bindparam("c"),
+            columns.kind == "machine",
+            columns.key == bindparam("n"),
+        )
+        connection.execute(one, [{"c": c, "n": name} for c, name in change.removed_machines])
+    rows = (
+        {"cluster": m.cluster, "kind": "machine", "key": m.name, "body": encode(m)}
+        for m in change.machines
+    )
+    _upsert(connection, tables.records, rows)
 
 
 def _ended_row(job: Job, now: datetime) -> dict[str, Any]:

@@ -1,0 +1,187 @@
+"""Keeps one cluster's roster fed with polls, probes and the time, and stores its news."""
+
+import asyncio
+import time
+import weakref
+from collections.abc import Iterable
+from datetime import timedelta
+
+import structlog
+
+from qherd.cache.snapshot import Snapshot
+from qherd.control.inventory import Inventory
+from qherd.control.journal import Journal
+from qherd.control.poller import Poller
+from qherd.control.probes import Rounds, run_here
+from qherd.machines import scripts
+from qherd.machines.aliens import Coverage
+from qherd.machines.hosts import is_host_name
+from qherd.machines.pulse import Pulse
+from qherd.machines.roster import Roster, Survey
+from qherd.model.cluster import ClusterStatus, NodeStatus
+from qherd.model.errors import Invalid, QherdError
+from qherd.model.machine import Machine, Signal
+from qherd.model.units import now
+from qherd.transport.waiting import at_most
+
+log = structlog.get_logger()
+
+_LONGEST_TICK = 1.0
+_FIRST_PROBE_PATIENCE = 2.0
+
+
+class Monitor:
+    def __init__(self, poller: Poller, journal: Journal, pulses: Iterable[Pulse]) -> None:
+        self.poller, self._journal = poller, journal
+        self.settings = settings = poller.backend.settings
+        self.roster = Roster(poller.name, settings, pulses)
+        self.agents: dict[str, bool] = {}
+        """The nodes that an agent reports for, and whether it may end processes."""
+        self.signals: dict[str, dict[int, Signal]] = {}
+        """For agents to collect, by node and process id."""
+        self._inventory = Inventory(settings)
+        self._rounds = Rounds(poller.backend, self._deliver)
+        self._surveyed: tuple[weakref.ref[Snapshot], list[str]] | None = None
+        self._sees_all_jobs = False
+        self._loading, self._storing = asyncio.Lock(), asyncio.Lock()
+        self._probed = asyncio.Event()
+        poller.heard_nodes = self.roster.pulses
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._keep_time())
+                if self.poller.backend.is_embedded or self.settings.probe == "ssh":
+                    group.create_task(self._keep_probing())
+        finally:
+            await self._rounds.close()
+            await self.store(everything=True)
+
+    async def current(self) -> Roster:
+        """The roster as it stands now, with every event that led to it stored."""
+        if self.poller.backend.is_embedded and not self._probed.is_set():
+            await at_most(_FIRST_PROBE_PATIENCE, self._probed.wait())
+        await self.load_inventory()
+        self.catch_up()
+        await self.store()
+        return self.roster
+
+    async def load_inventory(self) -> None:
+        async with self._loading:
+            if self._inventory.is_outdated:
+                await asyncio.to_thread(self._inventory.load)
+                self._warn()
+
+    def catch_up(self) -> Roster:
+        """A poll is joined in only once something needs it, so that mere polling pays nothing."""
+        snapshot, hosts = self.poller.snapshot, self._inventory.hosts
+        seen = self._surveyed
+        if not (seen and seen[0]() is snapshot and seen[1] is hosts):
+            self._surveyed = (weakref.ref(snapshot), hosts)
+            jobs, cluster = snapshot.jobs.values(), snapshot.cluster
+            is_blind = snapshot.others_hidden and all(job.user == cluster.user for job in jobs)
+            self._sees_all_jobs = bool(cluster.all_observed_at) and not is_blind
+            survey = Survey(
+                scheduled=snapshot.nodes,
+                unwatched={name for name, n in snapshot.nodes.items() if not snapshot.shows(n)},
+                inventory=hosts,
+                jobs=jobs,
+                sees_all_jobs=self._sees_all_jobs,
+            )
+            self.roster.survey(survey, now())
+        self.roster.expire(now(), time.monotonic())
+        return self.roster
+
+    def hear(self, given: str | None, message: bytes) -> str:
+        return self.catch_up().hear(given, message, self.coverage(), now(), time.monotonic())
+
+    def coverage(self) -> Coverage:
+        if not self.settings.aliens:
+            return Coverage()
+        cluster, at = self.poller.cluster, now()
+        if not self.poller.backend.runs_jobs:
+            return Coverage(everyone=at)
+        if cluster.status is not ClusterStatus.OK:
+            return Coverage()
+        everyone = cluster.all_observed_at if self._sees_all_jobs else None
+        allowed = timedelta(seconds=3 * (cluster.interval or 0) + 10)
+        is_recent = everyone and at - everyone <= allowed
+        return Coverage(cluster.user, cluster.observed_at, everyone if is_recent else None)
+
+    async def store(self, everything: bool = False) -> None:
+        async with self._storing:
+            if change := self.roster.take_change(everything):
+                try:
+                    await self._journal.commit(change, lambda: None)
+                except QherdError as error:
+                    log.warning("cannot store the news of nodes", error=str(error))
+                    self.roster.put_back(change)
+
+    async def _keep_time(self) -> None:
+        while True:
+            await self.load_inventory()
+            if self.roster.pulses:
+                self.catch_up()
+                if self.settings.aliens:
+                    self.poller.note_reader()
+            self._warn()
+            await self.store()
+            await asyncio.sleep(min(_LONGEST_TICK, self.settings.heartbeat / 2))
+
+    async def _keep_probing(self) -> None:
+        await self.poller.first_look(self.settings.timeout)
+        await self.load_inventory()
+        while True:
+            began = time.monotonic()
+            if self.poller.backend.is_embedded:
+                await self._probe_this_machine()
+            elif self.poller.cluster.status in (ClusterStatus.OK, ClusterStatus.STALE):
+                # Otherwise the poller, with its back-off, is the one to find the way in again.
+                self._rounds.begin(self._reachable_nodes())
+            await asyncio.sleep(max(began + self.settings.heartbeat - time.monotonic(), 0.05))
+
+    def _reachable_nodes(self) -> list[str]:
+        """Not those that are powered off, nor any that only an agent has named."""
+        roster, scheduled = self.catch_up(), self.poller.snapshot.nodes
+        return [
+            name
+            for name in roster.nodes
+            if name in roster.listed
+            and is_host_name(name)
+            and not (name in scheduled and scheduled[name].status is NodeStatus.DEFINED)
+        ]
+
+    async def _probe_this_machine(self) -> None:
+        try:
+            report, complaint = await run_here(self.poller.backend, scripts.probe())
+        except QherdError as error:
+            report, complaint = b"", str(error)
+        for name in self.poller.snapshot.nodes:
+            self._deliver(name, report, complaint)
+        self._probed.set()
+
+    def _deliver(self, node: str, report: bytes, complaint: str) -> bool:
+        if node not in self.catch_up().nodes:
+            return False
+        try:
+            self.hear(node, report)
+        except Invalid as error:
+            self.roster.fail(node, str(error) if report else complaint, now())
+            return False
+        return True
+
+    def _warn(self) -> None:
+        warnings = [self._inventory.error] if self._inventory.error else []
+        if self._rounds.error:
+            warnings.append(f"its nodes cannot be probed: {self._rounds.error}")
+        is_polled = self.poller.snapshot.cluster.polls > 0
+        if self.settings.aliens and self.roster.pulses and is_polled and not self._sees_all_jobs:
+            warnings.append("other users' jobs are not listed, so their aliens cannot be found")
+        self.poller.node_warnings = warnings
+
+
+async def recall(cluster: str, journal: Journal, old: Monitor | None) -> list[Pulse]:
+    """What the store has, with whatever a monitor under the last settings still knew of it."""
+    stored = await asyncio.to_thread(journal.reader.records, cluster, Machine)
+    known, clock = old.roster.pulses if old else {}, time.monotonic()
+    return [known.get(machine.name) or Pulse(machine, clock) for machine in stored]
