@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+from datetime import timedelta
 
 import psutil
 import pytest
@@ -14,6 +15,7 @@ from qherd.machines import scripts
 from qherd.machines.report import parse_report
 from qherd.model.errors import Conflict, Forbidden, Invalid, NotFound, Unauthorized
 from qherd.model.machine import LARGEST_REPORT, Signal
+from qherd.model.units import now
 from tests.conftest import require_programs, require_root, write_program
 from tests.labs.daemons import until, which
 from tests.labs.slurm import OTHER_USER
@@ -142,7 +144,8 @@ def test_on_slurm_only_what_no_job_accounts_for_is_flagged(qherd, slurm, sshd, o
         return int(until(lambda: (work / name).exists() and (work / name).read_text()))
 
     def aliens_by_probe(node):
-        qherd.wait_polls()
+        began = now() + timedelta(seconds=1)
+        until(lambda: (seen := qherd.cluster().all_observed_at) and seen > began)
         found = []
         for _ in range(3):
             client.heartbeat(shell(scripts.probe()), cluster="lab", node=node)
@@ -186,7 +189,10 @@ def test_draining_and_resuming(qherd, slurm, sshd):
     assert [(node["schedulable"], node["reason"]) for node in drained] == [
         (False, "fans; $(id)")
     ] * 2
-    assert all(node["schedulable"] for node in qherd.json("resume", "-c", "lab", "n1", "n2"))
+    resumed = qherd.json("resume", "-c", "lab", "n1", "n2")
+    assert [(node["reason"], "DRAIN" in node["native_state"]) for node in resumed] == [
+        (None, False)
+    ] * 2
     assert kinds(client, "n1")[0] == "node.drained"
 
 

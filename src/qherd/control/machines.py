@@ -6,13 +6,14 @@ from collections.abc import Collection, Sequence
 from qherd.cache.query import with_time_left
 from qherd.control.fleet import Fleet
 from qherd.control.monitor import Monitor
+from qherd.control.poller import Poller
 from qherd.control.probes import run_here, run_on_nodes
 from qherd.control.views import Views
 from qherd.machines import scripts
 from qherd.machines.hosts import MOST_HOSTS, expand
 from qherd.machines.processes import list_processes
 from qherd.machines.view import Tally, with_age
-from qherd.model.cluster import LOCAL, Node
+from qherd.model.cluster import LOCAL, Node, NodeStatus
 from qherd.model.errors import Conflict, Forbidden, Invalid, NotFound
 from qherd.model.machine import (
     AlienEnding,
@@ -27,6 +28,7 @@ from qherd.model.principal import Principal, Role
 from qherd.model.units import now
 
 _NODES_A_COMMAND = 500
+_PAUSES_AFTER_RESUMING = (1, 2, 4)
 
 
 class Machines:
@@ -125,6 +127,8 @@ class Machines:
                     await monitor.poller.backend.set_offline(batch, reason)
             finally:
                 await monitor.poller.refresh(Scope.ROUTINE, spaced=False)
+            if reason is None:
+                await _await_return(monitor.poller, names)
         changed = [f"{m.poller.name}:{name}" for m, names in chosen.items() for name in names]
         return await self.nodes((), changed, fresh=False)
 
@@ -172,6 +176,16 @@ class Machines:
         if others:
             raise Invalid(f"{ref} names several nodes; give one")
         return first
+
+
+async def _await_return(poller: Poller, names: Sequence[str]) -> None:
+    """A scheduler may call a resumed node down until it has pinged it."""
+    for pause in _PAUSES_AFTER_RESUMING:
+        nodes = poller.snapshot.nodes
+        if not any(name in nodes and nodes[name].status is NodeStatus.DOWN for name in names):
+            return
+        await asyncio.sleep(pause)
+        await poller.refresh(Scope.ROUTINE, spaced=False)
 
 
 async def _send(monitor: Monitor, node: str, signal: Signal) -> str:

@@ -122,8 +122,9 @@ class Monitor:
             await self.load_inventory()
             if self.roster.pulses:
                 self.catch_up()
-                if self.settings.aliens:
-                    self.poller.note_reader()
+            if self.settings.aliens and (self.roster.pulses or self.settings.probe != "off"):
+                # Aliens are judged against everyone's jobs.
+                self.poller.note_reader()
             self._warn()
             await self.store()
             await asyncio.sleep(min(_LONGEST_TICK, self.settings.heartbeat / 2))

@@ -20,13 +20,14 @@ _SSH_OPTIONS = (
     "ServerAliveCountMax=2",
 )
 # A write of under 4096 bytes to a pipe is never mixed with another, so nodes can share one.
+# The blank line pushes an answer past the few bytes that a stream holds back to look for its end.
 _IN_PIECES = """
 /^[{]"probe"/ {
     for (i = 1; i <= length($0); i += 3000) { print node, "+", substr($0, i, 3000); fflush() }
     next
 }
 /[^ \\r]/ { said = substr($0, 1, 300) }
-END { print node, ".", said }
+END { printf "%s . %s\\n%64s\\n", node, said, "" }
 """
 
 
@@ -79,7 +80,7 @@ class Answers:
             node, _, rest = line.partition(b" ")
             if rest.startswith(b"+"):
                 self._pieces.setdefault(node, []).append(rest[2:])
-            else:
+            elif node:
                 report = b"".join(self._pieces.pop(node, ()))
                 said = rest[2:].decode(errors="replace").strip()
                 finished.append((node.decode(errors="replace"), report, said))
