@@ -19,7 +19,7 @@ SAMPLE = 1000
 
 
 def message(seed):
-    """Half are system daemons. The rest are users' and exempt, which takes the most checking."""
+    """Half are system daemons. The rest have no job, and are checked as far as an exemption."""
     chance = random.Random(seed)
     rows = []
     for index in range(PROCESSES):

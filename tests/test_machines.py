@@ -10,7 +10,7 @@ from datetime import timedelta
 import psutil
 import pytest
 
-from qherd import Client
+from qherd import Client, QherdError
 from qherd.machines import scripts
 from qherd.machines.report import parse_report
 from qherd.model.errors import Conflict, Forbidden, Invalid, NotFound, Unauthorized
@@ -247,7 +247,7 @@ def test_an_agents_token_sends_sound_heartbeats_and_nothing_else(qherd):
     for message in bad:
         with pytest.raises(Invalid, match=r"heartbeat|host name"):
             agent.heartbeat(message)
-    with pytest.raises(Exception, match="limit of 4 MB"):
+    with pytest.raises(QherdError, match="limit of 4 MB"):
         agent.heartbeat(report() + b" " * LARGEST_REPORT)
     for call in (
         agent.nodes,
@@ -316,6 +316,20 @@ def test_one_hanging_node_delays_no_other(qherd, start_sshd, tmp_path, own):
     assert client.end_alien("n1", stray.pid).outcome == "signalled"
     assert stray.wait() == -signal.SIGTERM
     assert until(lambda: client.node("hung").node.probe_error) and qherd.cluster().logins == 1
+
+
+def test_nodes_that_cannot_be_or_are_no_longer_probed_are_not_down(qherd, start_sshd, tmp_path):
+    sshd = start_sshd()
+    farm = {"hosts": "n1", "commands": {"ssh": write_program(tmp_path / "ssh", "exec sh")}}
+    client = qherd.watch(sshd, probe="ssh", heartbeat="500ms", **farm)
+    until(lambda: client.nodes("lab", status="up"))
+    sshd.stop()
+    qherd.wait_status("unreachable")
+    [node] = until(lambda: [node for node in client.nodes("lab") if node.heartbeat.age > 3.5])
+    assert node.status == "up"
+    qherd.configure(clusters={"lab": sshd.settings | farm})
+    [node] = client.nodes("lab")
+    assert (node.status, node.probed, node.heartbeat) == ("defined", False, None)
 
 
 def test_fan_out_is_bounded_and_keeps_large_answers_apart(tmp_path):

@@ -189,6 +189,13 @@ def test_a_restart_repeats_no_event_and_misses_none():
     assert (lab.statuses(), lab.news()) == ({"n1": "up", "n2": "down"}, ["node.down"])
 
 
+def test_a_probed_node_goes_when_it_is_no_longer_listed():
+    lab = Lab().survey(node("old-name"))
+    lab.roster.hear("old-name", report(), Coverage(), lab.at, 0, by_agent=False)
+    pulses = [Pulse(machine, 0) for machine in lab.roster.take_change().machines]
+    assert Lab(pulses).survey(node("new-name")).statuses() == {"new-name": "up"}
+
+
 def test_swapping_is_traffic_and_not_mere_use():
     lab = Lab()
     moved = [GB, GB, 2 * GB, 2 * GB + (3 << 20), 2 * GB + (3 << 20)]

@@ -139,9 +139,11 @@ class Fleet:
         else:
             backend = SchedulerBackend(name, settings, channel)
         snapshot = await restore(backend, self._journal)
-        pulses = await recall(name, self._journal, self.monitors.get(name))
-        self.pollers[name] = poller = Poller(backend, self._journal, snapshot, self._on_poll)
-        self.monitors[name] = monitor = Monitor(poller, self._journal, pulses)
+        pulses = await recall(backend, self._journal, self.monitors.get(name))
+        poller = Poller(backend, self._journal, snapshot, self._on_poll)
+        monitor = Monitor(poller, self._journal, pulses)
+        await monitor.load_inventory()
+        self.pollers[name], self.monitors[name] = poller, monitor
         self._tasks[name] = [asyncio.create_task(loop) for loop in (poller.run(), monitor.run())]
 
     async def _halt(self, name: str) -> None:

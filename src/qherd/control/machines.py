@@ -98,11 +98,10 @@ class Machines:
                 raise Forbidden(f"this token is for the cluster {principal.name}")
             cluster = principal.name
         [poller] = await self._fleet.select([cluster or LOCAL])
-        # Names are settled by the scheduler's and the inventory's, so those must be in first.
+        # A node goes by the scheduler's name for it, so that must be known first.
         await poller.first_look()
-        await self._monitor(poller.name).load_inventory()
         monitor = self._monitor(poller.name)
-        name = monitor.hear(node, message)
+        name = monitor.hear(node, message, by_agent=True)
         monitor.agents[name] = may_end
         signals = [
             signal

@@ -9,6 +9,7 @@ from datetime import timedelta
 import structlog
 
 from qherd.cache.snapshot import Snapshot
+from qherd.control.backend import Backend
 from qherd.control.inventory import Inventory
 from qherd.control.journal import Journal
 from qherd.control.poller import Poller
@@ -17,7 +18,7 @@ from qherd.machines import scripts
 from qherd.machines.aliens import Coverage
 from qherd.machines.hosts import is_host_name
 from qherd.machines.pulse import Pulse
-from qherd.machines.roster import Roster, Survey
+from qherd.machines.roster import MISSED_BEATS, Roster, Survey
 from qherd.model.cluster import ClusterStatus, NodeStatus
 from qherd.model.errors import Invalid, QherdError
 from qherd.model.machine import Machine, Signal
@@ -43,6 +44,7 @@ class Monitor:
         self._rounds = Rounds(poller.backend, self._deliver)
         self._surveyed: tuple[weakref.ref[Snapshot], list[str]] | None = None
         self._sees_all_jobs = False
+        self._excused_until = 0.0
         self._loading, self._storing = asyncio.Lock(), asyncio.Lock()
         self._probed = asyncio.Event()
         poller.heard_nodes = self.roster.pulses
@@ -53,6 +55,8 @@ class Monitor:
                 group.create_task(self._keep_time())
                 if self.poller.backend.is_embedded or self.settings.probe == "ssh":
                     group.create_task(self._keep_probing())
+        except* Exception:
+            log.exception("watching nodes failed unexpectedly", cluster=self.poller.name)
         finally:
             await self._rounds.close()
             await self.store(everything=True)
@@ -89,11 +93,17 @@ class Monitor:
                 sees_all_jobs=self._sees_all_jobs,
             )
             self.roster.survey(survey, now())
-        self.roster.expire(now(), time.monotonic())
+        clock = time.monotonic()
+        if self.settings.probe == "ssh" and (self._rounds.error or not self._has_login):
+            # Failing to reach the login node says nothing of the nodes behind it.
+            self._excused_until = clock + MISSED_BEATS * self.settings.heartbeat
+        if clock >= self._excused_until:
+            self.roster.expire(now(), clock)
         return self.roster
 
-    def hear(self, given: str | None, message: bytes) -> str:
-        return self.catch_up().hear(given, message, self.coverage(), now(), time.monotonic())
+    def hear(self, given: str | None, message: bytes, *, by_agent: bool) -> str:
+        roster, jobs = self.catch_up(), self.coverage()
+        return roster.hear(given, message, jobs, now(), time.monotonic(), by_agent=by_agent)
 
     def coverage(self) -> Coverage:
         if not self.settings.aliens:
@@ -117,6 +127,10 @@ class Monitor:
                     log.warning("cannot store the news of nodes", error=str(error))
                     self.roster.put_back(change)
 
+    @property
+    def _has_login(self) -> bool:
+        return self.poller.snapshot.cluster.status in (ClusterStatus.OK, ClusterStatus.STALE)
+
     async def _keep_time(self) -> None:
         while True:
             await self.load_inventory()
@@ -131,12 +145,11 @@ class Monitor:
 
     async def _keep_probing(self) -> None:
         await self.poller.first_look(self.settings.timeout)
-        await self.load_inventory()
         while True:
             began = time.monotonic()
             if self.poller.backend.is_embedded:
                 await self._probe_this_machine()
-            elif self.poller.cluster.status in (ClusterStatus.OK, ClusterStatus.STALE):
+            elif self._has_login:
                 # Otherwise the poller, with its back-off, is the one to find the way in again.
                 self._rounds.begin(self._reachable_nodes())
             await asyncio.sleep(max(began + self.settings.heartbeat - time.monotonic(), 0.05))
@@ -165,7 +178,7 @@ class Monitor:
         if node not in self.catch_up().nodes:
             return False
         try:
-            self.hear(node, report)
+            self.hear(node, report, by_agent=False)
         except Invalid as error:
             self.roster.fail(node, str(error) if report else complaint, now())
             return False
@@ -181,8 +194,10 @@ class Monitor:
         self.poller.node_warnings = warnings
 
 
-async def recall(cluster: str, journal: Journal, old: Monitor | None) -> list[Pulse]:
+async def recall(backend: Backend, journal: Journal, old: Monitor | None) -> list[Pulse]:
     """What the store has, with whatever a monitor under the last settings still knew of it."""
-    stored = await asyncio.to_thread(journal.reader.records, cluster, Machine)
+    stored = await asyncio.to_thread(journal.reader.records, backend.name, Machine)
     known, clock = old.roster.pulses if old else {}, time.monotonic()
-    return [known.get(machine.name) or Pulse(machine, clock) for machine in stored]
+    # A node that is no longer probed must not come to look dead.
+    is_probed = backend.is_embedded or backend.settings.probe == "ssh"
+    return [known.get(m.name) or Pulse(m, clock) for m in stored if is_probed or m.has_agent]

@@ -87,6 +87,8 @@ class Rounds:
             self.error = "the login node could not run ssh for them all" if unanswered else None
         except QherdError as error:
             self.error = str(error)
+        for node in unanswered:
+            self._deliver(node, b"", self.error or "")
 
     def _note(self, node: str, report: bytes, said: str) -> None:
         if self._deliver(node, report, said):

@@ -1,5 +1,6 @@
 """Host names, and ranges of them such as `n[01-64]`."""
 
+import contextlib
 import re
 from collections.abc import Iterable
 from math import prod
@@ -39,9 +40,10 @@ def expand(text: str) -> list[str]:
 
 def fold(names: Iterable[str]) -> str:
     given = list(names)
-    if len(given) == 1 or not all(map(is_host_name, given)):
-        return ",".join(given)
-    return str(_node_set(",".join(given)))
+    if len(given) > 1 and all(map(is_host_name, given)):
+        with contextlib.suppress(ValueError):
+            return str(_node_set(",".join(given)))
+    return ",".join(given)
 
 
 def _node_set(text: str) -> Any:

@@ -72,7 +72,7 @@ def parse_report(message: bytes) -> Report:
 
 
 def pack(message: bytes) -> bytes:
-    """Processes are seldom asked for, and take a tenth of the room like this."""
+    """Processes are seldom asked for, and take a fraction of the room like this."""
     return zlib.compress(message, 1)
 
 

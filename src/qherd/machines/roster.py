@@ -62,7 +62,14 @@ class Roster:
             self._show(name, at)
 
     def hear(
-        self, given: str | None, message: bytes, jobs: Coverage, at: datetime, clock: float
+        self,
+        given: str | None,
+        message: bytes,
+        jobs: Coverage,
+        at: datetime,
+        clock: float,
+        *,
+        by_agent: bool = True,
     ) -> str:
         """Returns the node's name. If it raises `Invalid`, nothing has changed."""
         report = parse_report(message)
@@ -86,6 +93,8 @@ class Roster:
             rows = unaccounted(report, name, self.allocations, self.settings)
             suspects = sight(was.suspects, rows, report, jobs, at)
         self.pulses[name] = new = beat(old, given, message, report, suspects, at, clock)
+        if by_agent != was.has_agent:
+            self._amend(name, has_agent=by_agent)
         self._awaited[name] = clock
         self._awaited.move_to_end(name)
         self._errors.pop(name, None)
@@ -154,7 +163,7 @@ class Roster:
                 is_kept = directory.identify(machine.given_name, machine.addresses) == name
             except Invalid:
                 is_kept = False
-            if name in self.listed or (is_kept and name not in was_listed):
+            if name in self.listed or (is_kept and machine.has_agent and name not in was_listed):
                 directory.learn(name, machine.given_name, machine.addresses)
             else:
                 self._drop_pulse(name)

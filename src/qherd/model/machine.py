@@ -80,6 +80,7 @@ class Machine(Struct, frozen=True, kw_only=True, gc=False):
 
     cluster: str
     name: str
+    has_agent: bool = False
     given_name: str = ""
     addresses: tuple[str, ...] = ()
     status: NodeStatus | None
