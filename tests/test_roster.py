@@ -324,6 +324,7 @@ def test_inventories_take_ranges_comments_and_imports():
         "-oProxyCommand": "not a host name",
         "$(id)": "not a host name",
         "a b": "one host or range a line",
+        "# none": "lists no hosts",
         "import loop": "circle",
         "n[1-99999]x[1-99999]": "limit of 100,000",
     }.items():

@@ -31,6 +31,15 @@ def _state(node: Node) -> str:
     return "drained" if node.is_drained else node.status
 
 
+def _cpus(node: Node) -> object:
+    return share(node.used_cpus, node.cpus) if node.has_scheduler else node.cpus
+
+
+def _memory(node: Node) -> str | None:
+    whole = size(node.memory)
+    return share(size(node.used_memory), whole) if node.has_scheduler else whole
+
+
 def _swap(node: Node) -> str | None:
     if node.used_swap is None:
         return None
@@ -45,12 +54,12 @@ def _probe(node: Node) -> str:
 
 _NODES: list[Column[Node]] = [
     Column("CLUSTER", lambda n: n.cluster, least=8),
-    Column("NODE", lambda n: n.name, least=12),
+    Column("NODE", lambda n: n.name, least=20),
     Column("STATUS", _state, coloured=True),
     Column("PROBE", _probe),
     Column("STATE", lambda n: n.native_state, least=12, spare=8),
-    Column("CPUS", lambda n: share(n.used_cpus, n.cpus), right=True, spare=4),
-    Column("MEMORY", lambda n: share(size(n.used_memory), size(n.memory)), right=True, spare=7),
+    Column("CPUS", _cpus, right=True, spare=4),
+    Column("MEMORY", _memory, right=True, spare=7),
     Column("SHARES", lambda n: share(n.used_shares, n.shares), right=True, spare=5),
     Column("GPUS", lambda n: share(n.used_gpus, n.gpus), right=True, spare=6),
     Column("SWAP", _swap, right=True, spare=2),
@@ -241,9 +250,9 @@ def _facts(detail: NodeDetail) -> dict[str, object]:
         "Status": ", ".join(filter(None, (_state(node), node.native_state))),
         "Reason": node.reason,
         "Queues": ", ".join(node.queues),
-        "CPUs": share(node.used_cpus, node.cpus),
+        "CPUs": _cpus(node),
         "Load": node.load,
-        "Memory": share(size(node.used_memory), size(node.memory)),
+        "Memory": _memory(node),
         "Available": size(node.available_memory),
         "Swap": f"{_swap(node)} of {size(node.swap)}" if node.swap else node.swap,
         "Shares": share(node.used_shares, node.shares),

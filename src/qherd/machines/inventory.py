@@ -38,4 +38,7 @@ def read_inventory(path: Path, read: Callable[[Path], str]) -> list[str]:
                 raise Invalid(f"{file}, line {number}: {error}") from None
 
     include(path, ())
+    # An editor may empty the file before it writes, which must not remove every node.
+    if not hosts:
+        raise Invalid(f"{path} lists no hosts")
     return list(hosts)
