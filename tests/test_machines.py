@@ -247,8 +247,18 @@ def test_an_agents_token_sends_sound_heartbeats_and_nothing_else(qherd):
     for message in bad:
         with pytest.raises(Invalid, match=r"heartbeat|host name"):
             agent.heartbeat(message)
-    with pytest.raises(QherdError, match="limit of 4 MB"):
+    with pytest.raises(Invalid, match="limit of 4 MB"):
         agent.heartbeat(report() + b" " * LARGEST_REPORT)
+    for body, query, cause in (
+        (report(), {"compressed": True}, "zlib"),
+        (report()[:-9], {}, "whole output"),
+        (report() + b" " * LARGEST_REPORT, {}, "limit of 4 MB"),
+    ):
+        with (
+            pytest.raises(QherdError, match=cause),
+            agent.connection.open("POST", "/heartbeats", query, body),
+        ):
+            pass
     for call in (
         agent.nodes,
         agent.stop,

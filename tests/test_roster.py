@@ -14,6 +14,7 @@ from qherd.machines.hosts import expand, fold
 from qherd.machines.inventory import read_inventory
 from qherd.machines.processes import list_processes
 from qherd.machines.pulse import Pulse
+from qherd.machines.report import pack
 from qherd.machines.roster import Roster, Survey
 from qherd.machines.view import trouble_first
 from qherd.model.cluster import Node, NodeStatus
@@ -45,7 +46,7 @@ class Lab:
     def hear(self, name, *processes, times=1, coverage=None, **fields):
         for _ in range(times):
             message, jobs = report(*processes, **fields), coverage or Coverage(everyone=self.at)
-            known_as = self.roster.hear(name, message, jobs, self.at, self.clock)
+            known_as = self.roster.hear(name, pack(message), jobs, self.at, self.clock)
         return self.roster.nodes[known_as]
 
     def aliens(self, *processes, times=3, **options):
@@ -191,7 +192,7 @@ def test_a_restart_repeats_no_event_and_misses_none():
 
 def test_a_probed_node_goes_when_it_is_no_longer_listed():
     lab = Lab().survey(node("old-name"))
-    lab.roster.hear("old-name", report(), Coverage(), lab.at, 0, by_agent=False)
+    lab.roster.hear("old-name", pack(report()), Coverage(), lab.at, 0, by_agent=False)
     pulses = [Pulse(machine, 0) for machine in lab.roster.take_change().machines]
     assert Lab(pulses).survey(node("new-name")).statuses() == {"new-name": "up"}
 

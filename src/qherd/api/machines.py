@@ -19,6 +19,7 @@ from qherd.api.common import (
     service_of,
 )
 from qherd.cache.query import sort_records
+from qherd.machines.report import pack
 from qherd.machines.view import trouble_first
 from qherd.model.cluster import Node, NodeStatus
 from qherd.model.machine import (
@@ -125,6 +126,9 @@ async def heartbeat(
     cluster: Annotated[str | None, QueryParameter(description="Else the token's own.")] = None,
     node: Annotated[str | None, QueryParameter(description="Else the host's own name.")] = None,
     may_end: Annotated[bool, QueryParameter(description="The sender takes signals.")] = False,
+    compressed: Annotated[
+        bool, QueryParameter(description="The body is in zlib's format.")
+    ] = False,
 ) -> HeartbeatAnswer:
     try:
         message = await request.body()
@@ -132,8 +136,9 @@ async def heartbeat(
         if error.status_code == 413:
             error.detail = f"the heartbeat is larger than the limit of {LARGEST_REPORT >> 20} MB"
         raise
+    packed = message if compressed else pack(message)
     machines = service_of(request).machines
-    return await machines.heartbeat(request.user, cluster, node, message, may_end)
+    return await machines.heartbeat(request.user, cluster, node, packed, may_end)
 
 
 @post(

@@ -1,5 +1,6 @@
 """The client's calls about nodes. A node is `CLUSTER:NAME`, or just `NAME` where that is plain."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,8 +52,10 @@ class Machines(Watching):
         may_end: bool = False,
     ) -> HeartbeatAnswer:
         """`report` is the probe's output."""
-        query = {"cluster": cluster, "node": node, "may_end": may_end}
-        with self.connection.open("POST", "/heartbeats", query, report, silence=30) as response:
+        query = {"cluster": cluster, "node": node, "may_end": may_end, "compressed": True}
+        # The server keeps it in this form, and is spared the work.
+        body = zlib.compress(report)
+        with self.connection.open("POST", "/heartbeats", query, body, silence=30) as response:
             return msgspec.json.decode(response.read(), type=HeartbeatAnswer)
 
 

@@ -90,7 +90,7 @@ class Machines:
         principal: Principal,
         cluster: str | None,
         node: str | None,
-        message: bytes,
+        packed: bytes,
         may_end: bool,
     ) -> HeartbeatAnswer:
         if principal.role is Role.AGENT:
@@ -101,7 +101,7 @@ class Machines:
         # A node goes by the scheduler's name for it, so that must be known first.
         await poller.first_look()
         monitor = self._monitor(poller.name)
-        name = monitor.hear(node, message, by_agent=True)
+        name = monitor.hear(node, packed, by_agent=True)
         monitor.agents[name] = may_end
         signals = [
             signal

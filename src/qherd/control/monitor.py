@@ -18,6 +18,7 @@ from qherd.machines import scripts
 from qherd.machines.aliens import Coverage
 from qherd.machines.hosts import is_host_name
 from qherd.machines.pulse import Pulse
+from qherd.machines.report import pack
 from qherd.machines.roster import MISSED_BEATS, Roster, Survey
 from qherd.model.cluster import ClusterStatus, NodeStatus
 from qherd.model.errors import Invalid, QherdError
@@ -101,9 +102,9 @@ class Monitor:
             self.roster.expire(now(), clock)
         return self.roster
 
-    def hear(self, given: str | None, message: bytes, *, by_agent: bool) -> str:
+    def hear(self, given: str | None, packed: bytes, *, by_agent: bool) -> str:
         roster, jobs = self.catch_up(), self.coverage()
-        return roster.hear(given, message, jobs, now(), time.monotonic(), by_agent=by_agent)
+        return roster.hear(given, packed, jobs, now(), time.monotonic(), by_agent=by_agent)
 
     def coverage(self) -> Coverage:
         if not self.settings.aliens:
@@ -178,7 +179,7 @@ class Monitor:
         if node not in self.catch_up().nodes:
             return False
         try:
-            self.hear(node, report, by_agent=False)
+            self.hear(node, pack(report), by_agent=False)
         except Invalid as error:
             self.roster.fail(node, str(error) if report else complaint, now())
             return False

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from qherd.machines.report import Report, pack
+from qherd.machines.report import Report
 from qherd.model.cluster import Heartbeat, NodeStatus
 from qherd.model.machine import Machine, Suspect
 
@@ -33,7 +33,8 @@ def first_pulse(
 def beat(
     old: Pulse,
     given_name: str,
-    message: bytes,
+    size: int,
+    packed: bytes,
     report: Report,
     suspects: tuple[Suspect, ...],
     at: datetime,
@@ -43,7 +44,6 @@ def beat(
     gap = _gap(old, at, clock)
     if gap is not None and gap > (figures.longest_gap or 0):
         figures = replace(figures, longest_gap=round(gap, 3), longest_gap_at=figures.heard_at)
-    size = len(message)
     machine = replace(
         old.machine,
         given_name=given_name,
@@ -59,7 +59,7 @@ def beat(
             largest_size=max(size, figures.largest_size),
         ),
     )
-    return Pulse(machine, clock, replace(report, processes=()), pack(message))
+    return Pulse(machine, clock, replace(report, processes=()), packed)
 
 
 def _gap(old: Pulse, at: datetime, clock: float) -> float | None:

@@ -76,5 +76,13 @@ def pack(message: bytes) -> bytes:
     return zlib.compress(message, 1)
 
 
+def inflate(packed: bytes) -> bytes:
+    """Stops just past the limit, which is enough for `parse_report` to refuse it."""
+    try:
+        return zlib.decompressobj().decompress(packed, LARGEST_REPORT + 1)
+    except zlib.error as error:
+        raise Invalid(f"the heartbeat is not in zlib's format: {error}") from None
+
+
 def unpack(packed: bytes) -> Report:
-    return parse_report(zlib.decompress(packed))
+    return parse_report(inflate(packed))

@@ -13,7 +13,7 @@ from qherd.machines.allocations import Allocations
 from qherd.machines.hosts import MOST_HOSTS, is_host_name
 from qherd.machines.names import Directory
 from qherd.machines.pulse import Pulse, beat, first_pulse
-from qherd.machines.report import parse_report, unpack
+from qherd.machines.report import inflate, parse_report, unpack
 from qherd.machines.view import Tally, status_of, with_pulse, with_shares
 from qherd.model.change import Change
 from qherd.model.cluster import Alien, Node, NodeStatus
@@ -64,7 +64,7 @@ class Roster:
     def hear(
         self,
         given: str | None,
-        message: bytes,
+        packed: bytes,
         jobs: Coverage,
         at: datetime,
         clock: float,
@@ -72,6 +72,7 @@ class Roster:
         by_agent: bool = True,
     ) -> str:
         """Returns the node's name. If it raises `Invalid`, nothing has changed."""
+        message = inflate(packed)
         report = parse_report(message)
         given = given or report.host
         if not is_host_name(given):
@@ -92,7 +93,9 @@ class Roster:
         if self.settings.aliens:
             rows = unaccounted(report, name, self.allocations, self.settings)
             suspects = sight(was.suspects, rows, report, jobs, at)
-        self.pulses[name] = new = beat(old, given, message, report, suspects, at, clock)
+        self.pulses[name] = new = beat(
+            old, given, len(message), packed, report, suspects, at, clock
+        )
         if by_agent != was.has_agent:
             self._amend(name, has_agent=by_agent)
         self._awaited[name] = clock
