@@ -3,28 +3,19 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
+from qherd.config.sources import source_settings
+from qherd.config.values import Duration, Size, Text, convert
 from qherd.model.classes import Placement, Policy, SchedulingClass, resolve_classes
 from qherd.model.cluster import LOCAL
 from qherd.model.errors import Invalid
-from qherd.model.units import parse_duration, parse_size
 
 LARGEST_FILE = 1 << 20
 NO_SCHEDULER = "none"
-Text = Annotated[str, Meta(min_length=1)]
-Table = TypeVar("Table", bound=Struct)
-
-
-class Duration(float):
-    """Seconds."""
-
-
-class Size(int):
-    """Bytes."""
 
 
 class ClusterSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -88,6 +79,8 @@ class _ClassTable(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Settings(Struct, frozen=True):
+    sources: dict[str, dict[str, Any]]
+    """Checked tables, for `source_settings`."""
     classes: dict[str, SchedulingClass]
     drivers: DriverSettings
     clusters: dict[str, ClusterSettings]
@@ -97,6 +90,7 @@ class Settings(Struct, frozen=True):
 
 
 class _File(Struct, forbid_unknown_fields=True):
+    sources: dict[str, Any] = {}
     classes: dict[str, Any] = {}
     drivers: dict[str, Any] = {}
     defaults: dict[str, Any] = {}
@@ -134,39 +128,47 @@ def load_settings(path: Path) -> Settings:
 
 def parse_settings(text: str) -> Settings:
     try:
-        file = _convert(tomllib.loads(text), _File, "")
+        file = convert(tomllib.loads(text), _File, "")
     except tomllib.TOMLDecodeError as error:
         raise Invalid(f"not valid TOML: {error}") from error
-    defaults = _convert(file.defaults, ClusterSettings, "defaults")
+    defaults = convert(file.defaults, ClusterSettings, "defaults")
     tables = {LOCAL: {}, **file.clusters}
-    drivers = _convert(file.drivers, DriverSettings, "drivers")
+    drivers = convert(file.drivers, DriverSettings, "drivers")
     if drivers.slice > drivers.reservation:
         raise Invalid("drivers.slice: a slice cannot be larger than a reservation")
+    for name, table in file.sources.items():
+        _check_name(name, "source")
+        source_settings(name, table)
     return Settings(
+        sources=file.sources,
         classes=resolve_classes(
             {name: _class(name, table) for name, table in file.classes.items()}
         ),
         drivers=drivers,
         clusters={name: _cluster(name, table, file.defaults) for name, table in tables.items()},
         defaults=msgspec.structs.replace(defaults, ssh=None),
-        retention=_convert(file.retention, Retention, "retention"),
+        retention=convert(file.retention, Retention, "retention"),
     )
 
 
 def _class(name: str, table: Any) -> dict[str, Any]:
     """Only the keys that the table gives, since the rest are inherited."""
-    given = _convert(table, _ClassTable, f"classes.{name}")
+    given = convert(table, _ClassTable, f"classes.{name}")
     values = {key: getattr(given, key) for key in table}
     return {key: int(value) if isinstance(value, Size) else value for key, value in values.items()}
 
 
-def _cluster(name: str, table: Any, defaults: dict[str, Any]) -> ClusterSettings:
-    where = f"clusters.{name}"
+def _check_name(name: str, what: str) -> None:
     if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name == "any":
         raise Invalid(
-            f"{name!r} cannot name a cluster: use up to 64 letters, digits, '_', '.' and '-', "
+            f"{name!r} cannot name a {what}: use up to 64 letters, digits, '_', '.' and '-', "
             "and not the word 'any'"
         )
+
+
+def _cluster(name: str, table: Any, defaults: dict[str, Any]) -> ClusterSettings:
+    where = f"clusters.{name}"
+    _check_name(name, "cluster")
     if not isinstance(table, dict):
         raise Invalid(f"{where}: expected a table, written [{where}]")
     if name == LOCAL:
@@ -175,7 +177,7 @@ def _cluster(name: str, table: Any, defaults: dict[str, Any]) -> ClusterSettings
         defaults = defaults | {"scheduler": NO_SCHEDULER}
     keys = defaults | table
     is_for_jobs = name != LOCAL and keys.get("scheduler") != NO_SCHEDULER
-    settings = _convert({"aliens": is_for_jobs} | keys, ClusterSettings, where)
+    settings = convert({"aliens": is_for_jobs} | keys, ClusterSettings, where)
     if settings.heartbeat < _SHORTEST_HEARTBEAT:
         raise Invalid(f"{where}.heartbeat: it must be at least 100ms")
     if name == LOCAL and (misplaced := table.keys() - _LOCAL_KEYS):
@@ -188,22 +190,3 @@ def _cluster(name: str, table: Any, defaults: dict[str, Any]) -> ClusterSettings
             "or ssh://user@host:port, and put options in your SSH configuration"
         )
     return settings
-
-
-def _convert(table: dict[str, Any], kind: type[Table], where: str) -> Table:
-    try:
-        return msgspec.convert(table, kind, dec_hook=_quantity)
-    except msgspec.ValidationError as error:
-        cause, _, path = str(error).partition(" - at `$")
-        if unknown := re.fullmatch("Object contains unknown field `(.*)`", cause, re.DOTALL):
-            path = f".{unknown[1]}"
-            cause = f"unknown key; the keys here are {', '.join(kind.__struct_fields__)}"
-        raise Invalid(f"{(where + path.rstrip('`')).lstrip('.')}: {cause}") from error
-
-
-def _quantity(kind: type, value: object) -> object:
-    if kind is Duration:
-        return Duration(parse_duration(str(value)))
-    if not (size := parse_size(str(value))):
-        raise Invalid("the size must be more than zero")
-    return Size(size)
