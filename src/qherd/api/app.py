@@ -15,7 +15,7 @@ from litestar.openapi.spec import Components, SecurityScheme
 from litestar.params import QueryParameter
 
 from qherd import __version__
-from qherd.api import events, listings, machines, operation, work
+from qherd.api import events, listings, machines, operation, sources, work
 from qherd.control.service import Service
 from qherd.model.errors import Invalid, QherdError
 
@@ -25,7 +25,14 @@ LARGEST_BODY = 256 << 20
 
 
 def make_app(service: Service) -> Litestar:
-    routes = [*listings.ROUTES, *machines.ROUTES, *events.ROUTES, *work.ROUTES, *operation.ROUTES]
+    routes = [
+        *listings.ROUTES,
+        *machines.ROUTES,
+        *events.ROUTES,
+        *work.ROUTES,
+        *sources.ROUTES,
+        *operation.ROUTES,
+    ]
     return Litestar(
         route_handlers=[
             Router("/api/v1", route_handlers=routes, guards=[_refuse_unknown_parameters])

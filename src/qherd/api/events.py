@@ -1,6 +1,7 @@
 """The event log, as pages and as a resumable stream."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Collection, Sequence
 from typing import Annotated
 
@@ -12,8 +13,12 @@ from msgspec.json import Decoder, encode
 from qherd.api.common import LARGEST_NUMBER, Call, Clusters, Fresh, service_of
 from qherd.control.journal import event_kinds
 from qherd.control.service import Service
+from qherd.model.change import Change
+from qherd.model.errors import QherdError
 from qherd.model.event import Event
 from qherd.model.observation import Scope
+from qherd.model.principal import Principal
+from qherd.model.units import now
 
 _KEEPALIVE = 15.0
 
@@ -68,10 +73,27 @@ async def event_stream(
     position = after if last_event_id is None else last_event_id
     await service.views.look_back(cluster or (), Scope.ROUTINE, fresh=False)
     return Stream(
-        _messages(service, position, kinds, cluster or ()),
+        _announced(service, request.user, _messages(service, position, kinds, cluster or ())),
         media_type="text/event-stream",
         headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
     )
+
+
+async def _announced(
+    service: Service, principal: Principal, messages: AsyncIterator[bytes]
+) -> AsyncIterator[bytes]:
+    async def announce(kind: str) -> None:
+        event = Event(at=now(), kind=kind, cluster=None, subject=principal.name)
+        # A full disk must not keep anyone from watching.
+        with contextlib.suppress(QherdError):
+            await service.journal.commit(Change(events=[event]), lambda: None)
+
+    await announce("user.connected")
+    try:
+        async for message in messages:
+            yield message
+    finally:
+        await announce("user.left")
 
 
 async def _messages(

@@ -16,7 +16,7 @@ from qherd.model.event import Event
 def _subject(event: Event) -> str:
     return (
         event.subject
-        if event.work or event.subject == event.cluster
+        if event.work or event.cluster in (None, event.subject)
         else f"{event.cluster}:{event.subject}"
     )
 
@@ -30,7 +30,7 @@ def _summary(event: Event) -> str | None:
     if alien := event.alien:
         return f"{alien.command} ({alien.user}), process {alien.pid}"
     record = event.node or event.queue
-    return record.reason or record.native_state if record else event.error
+    return record.reason or record.native_state if record else event.error or event.detail
 
 
 _COLUMNS: list[Column[Event]] = [

@@ -111,7 +111,7 @@ def history(
 ) -> None:
     """List ended jobs, or how the queues have changed."""
     shown = Presenter(**view)
-    filters: dict[str, Any] = {"since": since and _moment(since), "queue": queue, "limit": limit}
+    filters: dict[str, Any] = {"since": since and moment(since), "queue": queue, "limit": limit}
     if of_queues:
         fetch = shown.client.queue_history
         shown.present(fetch, QueueSample, columns.QUEUE_SAMPLES, nothing="No history.", **filters)
@@ -120,7 +120,7 @@ def history(
         shown.present(shown.client.history, Job, columns.ENDED_JOBS, nothing="No jobs.", **filters)
 
 
-def _moment(text: str) -> datetime:
+def moment(text: str) -> datetime:
     try:
         return datetime.fromisoformat(text).astimezone()
     except (ValueError, OverflowError):

@@ -20,7 +20,11 @@ _SECTIONS = {
         "work": "work decide",
     },
     "Share and hold resources": {"share": "classes reserve drive", "service": "service"},
-    "Nodes": {"nodes": "nodes node processes drain resume evict", "agent": "agent"},
+    "Nodes": {
+        "nodes": "nodes node processes drain resume evict",
+        "agent": "agent",
+        "sources": "sources",
+    },
     "Run and set up": {"setup": "add remove login doctor serve stop token completion"},
 }
 _MODULES = {

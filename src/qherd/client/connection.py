@@ -54,6 +54,7 @@ class Connection:
             raise errors.Unauthorized(f"{self.url} needs a token; set QHERD_TOKEN")
         self.home = None if self.url else home or Home()
         self._idle: list[HTTPConnection] = []
+        self._in_use: set[socket.socket] = set()
         self._lock = threading.Lock()
 
     @property
@@ -87,7 +88,8 @@ class Connection:
         prefix = self._address.path.rstrip("/").removesuffix("/api/v1")
         target = f"{prefix}/api/v1{path}?{_query_string(query or {})}".rstrip("?")
         link = self._reuse() or self._connect(start)
-        is_reusable = False
+        is_reusable, opened = False, link.sock
+        self._in_use.add(opened)
         try:
             link.sock.settimeout(silence)
             kind = "application/json" if isinstance(body, bytes) else "application/x-tar"
@@ -103,11 +105,18 @@ class Connection:
                 f"the connection to the server broke: {error!r}"
             ) from error
         finally:
+            self._in_use.discard(opened)
             if is_reusable:
                 with self._lock:
                     self._idle.append(link)
             else:
                 link.close()
+
+    def interrupt(self) -> None:
+        """Breaks the calls that are under way, in whichever thread."""
+        for opened in list(self._in_use):
+            with contextlib.suppress(OSError):
+                opened.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         while link := self._reuse():

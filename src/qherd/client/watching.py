@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -101,32 +101,39 @@ class Watching:
 
         With `after` it resumes instead, unless the log no longer reaches back that far.
         """
-        last_heard = None
+        has_connected, lost_at = False, None
         while True:
-            query = {"cluster": cluster, "kind": kind, "after": after}
             try:
-                with self.connection.open(
-                    "GET", "/events/stream", query, silence=_STREAM_SILENCE
-                ) as lines:
-                    fields: dict[bytes, bytes] = {}
-                    for line in lines:
-                        last_heard = time.monotonic()
-                        if line != b"\n":
-                            name, _, value = line.partition(b": ")
-                            fields[name] = value
-                            continue
-                        after = int(fields[b"id"]) if b"id" in fields else after
-                        if data := fields.get(b"data"):
-                            is_state = fields[b"event"] == b"snapshot\n"
-                            yield msgspec.json.decode(data, type=State if is_state else Event)
-                        fields = {}
+                for position, item in self.stream(cluster, kind=kind, after=after):
+                    after, has_connected, lost_at = position, True, None
+                    if item:
+                        yield item
             except ServerUnavailable:
-                if (
-                    last_heard is None
-                    or time.monotonic() - last_heard > self._patience + _STREAM_SILENCE
-                ):
+                lost_at = lost_at or time.monotonic()
+                if not has_connected or time.monotonic() - lost_at > self._patience:
                     raise
             time.sleep(_RECONNECT_PAUSE)
+
+    def stream(
+        self, cluster: Names = None, *, kind: Names = None, after: int | None = None
+    ) -> Iterator[tuple[int | None, State | Event | None]]:
+        """One connection's messages: the position after each, and what it holds, if anything."""
+        query = {"cluster": cluster, "kind": kind, "after": after}
+        with self.connection.open("GET", "/events/stream", query, silence=_STREAM_SILENCE) as lines:
+            fields: dict[bytes, bytes] = {}
+            for line in lines:
+                if line != b"\n":
+                    name, _, value = line.partition(b": ")
+                    fields[name] = value
+                    continue
+                after = int(fields[b"id"]) if b"id" in fields else after
+                if b"data" not in fields:
+                    yield after, None
+                elif fields[b"event"] == b"snapshot\n":
+                    yield after, msgspec.json.decode(fields[b"data"], type=State)
+                else:
+                    yield after, msgspec.json.decode(fields[b"data"], type=Event)
+                fields = {}
 
     def add_cluster(self, name: str, **settings: str | None) -> Cluster:
         """Takes `ssh`, `ssh_config`, `scheduler` and `setup`."""

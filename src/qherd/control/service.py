@@ -16,6 +16,7 @@ from qherd.control.ledger import Ledger
 from qherd.control.logs import Logs
 from qherd.control.machines import Machines
 from qherd.control.references import References
+from qherd.control.sources import Sources
 from qherd.control.uploads import Uploads
 from qherd.control.views import Views
 from qherd.home import Home
@@ -43,6 +44,7 @@ class Service:
         self.views = Views(fleet, ledger, journal)
         self.machines = Machines(fleet, self.views)
         self.agent_tokens = AgentTokens(home.state / "agent-tokens.json")
+        self.sources = Sources(fleet, ledger, journal, self.views)
         self.intake = Intake(fleet, ledger, references, self.uploads)
         self.dispatcher = Dispatcher(fleet, ledger, journal, references, self.uploads)
         self.actions = Actions(fleet, ledger, references)
@@ -53,7 +55,7 @@ class Service:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         await self.fleet.start()
-        loops = (self.fleet.watch_config(), self.dispatcher.run(), self._tidy())
+        loops = (self.fleet.watch_config(), self.dispatcher.run(), self.sources.run(), self._tidy())
         tasks = [asyncio.create_task(loop) for loop in loops]
         try:
             yield
@@ -75,7 +77,8 @@ class Service:
         probes = (monitor.settings.probe for monitor in self.fleet.monitors.values())
         if any(probe != "off" for probe in probes):
             return True
-        return bool(self.ledger.orders) or any(c.holds_interactive_login() for c in channels)
+        has_work = self.ledger.orders or self.sources.runners
+        return bool(has_work) or any(c.holds_interactive_login() for c in channels)
 
     async def submit(
         self, principal: Principal, requests: Sequence[Request], patience: float

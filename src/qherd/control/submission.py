@@ -31,9 +31,9 @@ def share_of(order: Order, classes: Mapping[str, SchedulingClass]) -> Share:
     """Work whose class has since left the configuration keeps the name, on its kind's terms."""
     work, request = order.work, order.request
     name = work.class_ or ""
-    kind = "service" if work.role == "instance" else work.kind
+    kind = "service" if work.role in ("instance", "node") else work.kind
     class_ = classes.get(name) or SchedulingClass(name=name, policy=POLICY_OF_KIND[kind])
-    memory_only = request.reservation and not request.cpus
+    memory_only = (request.reservation or work.role == "node") and not request.cpus
     return Share(class_, work.owner, request.preemptable or class_.preemptable, memory_only)
 
 

@@ -47,7 +47,11 @@ class Supervisor:
         try:
             while True:
                 self._wake.clear()
-                orders = [o for o in self._ledger.orders.values() if o.is_supervised or o.work.role]
+                orders = [
+                    o
+                    for o in self._ledger.orders.values()
+                    if o.is_supervised or o.work.role not in (None, "node")
+                ]
                 try:
                     await self._step(orders)
                 except Exception:

@@ -8,6 +8,7 @@ from qherd.model.cluster import Cluster, Node, Queue, QueueSample
 from qherd.model.event import Event
 from qherd.model.job import Job
 from qherd.model.machine import Machine
+from qherd.model.source import Source
 from qherd.model.work import Order
 
 
@@ -25,4 +26,6 @@ class Change(Struct, frozen=True, kw_only=True):
     machines: Sequence[Machine] = ()
     removed_machines: Sequence[tuple[str, str]] = ()
     """The cluster of each, and its name."""
+    sources: Sequence[Source] = ()
+    removed_sources: Sequence[str] = ()
     orders: Sequence[Order] = ()

@@ -16,6 +16,8 @@ KINDS = tuple(
         "node": "added removed up down defined drained resumed swapping swap_ended",
         "alien": "found gone",
         "cluster": "ok stale unreachable needs_login removed",
+        "source": "decided node_lost paused resumed",
+        "user": "connected left",
         "work": "created submitted unsettled retried ended",
     }.items()
     for change in changes.split()
@@ -39,6 +41,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Its node is the subject."""
     work: Work | None = None
     error: str | None = None
+    detail: str | None = None
 
 
 class State(Struct, frozen=True, kw_only=True):

@@ -36,7 +36,7 @@ class Work(Struct, frozen=True, kw_only=True):
     id: str
     kind: Literal["job", "service", "reservation"] = "job"
     class_: str | None = field(name="class", default=None)
-    role: Literal["instance", "driver", "worker", "step", "pool"] | None = None
+    role: Literal["instance", "driver", "worker", "step", "pool", "node"] | None = None
     parent: str | None = None
     """The service of an instance, or the driver of a worker."""
     owner: str

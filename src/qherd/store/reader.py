@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Engine, Select, Table, and_, false, func, 
 from qherd.model.cluster import Cluster, Node, Queue, QueueSample
 from qherd.model.job import Job
 from qherd.model.machine import Machine
+from qherd.model.source import Source
 from qherd.model.work import Order, Work
 from qherd.store import tables
 from qherd.store.database import transaction
@@ -95,6 +96,9 @@ class Reader:
         table = tables.queue_samples
         query = select(table.c.body).where(_since(table.c.at, since), *_among(table, **among))
         return self._decoded(_paged(query.order_by(table.c.at.desc()), page), QueueSample)
+
+    def sources(self) -> list[Source]:
+        return self._decoded(select(tables.sources.c.body), Source)
 
     def orders(self) -> list[Order]:
         columns = tables.work.c

@@ -75,3 +75,10 @@ work = Table(
     Index("work_by_key", "key", "owner", unique=True),
     Index("work_by_end", "ended_at"),
 )
+
+sources = Table(
+    "sources",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)

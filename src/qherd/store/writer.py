@@ -33,6 +33,10 @@ def write(engine: Engine, change: Change, bodies: Sequence[bytes], now: datetime
             for s in change.samples
         )
         _upsert(connection, tables.queue_samples, samples)
+        sources = ({"name": source.name, "body": encode(source)} for source in change.sources)
+        _upsert(connection, tables.sources, sources)
+        for name in change.removed_sources:
+            connection.execute(delete(tables.sources).where(tables.sources.c.name == name))
         _upsert(connection, tables.work, map(_work_row, change.orders))
         events = (
             {

@@ -51,3 +51,8 @@ def upgrade() -> None:
         Index("work_by_key", "key", "owner", unique=True),
         Index("work_by_end", "ended_at"),
     )
+    op.create_table(
+        "sources",
+        Column("name", Text, primary_key=True),
+        Column("body", LargeBinary, nullable=False),
+    )
