@@ -19,6 +19,8 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks.watch
 	$(BIN)/python -m benchmarks.submit
 	$(BIN)/python -m benchmarks.planner
+	$(BIN)/python -m benchmarks.machines
+	$(BIN)/python -m benchmarks.scaling
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

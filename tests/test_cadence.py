@@ -1,6 +1,7 @@
 """How often a cluster is asked, on a made-up clock."""
 
-from qherd.config import ClusterSettings, Duration
+from qherd.config import ClusterSettings
+from qherd.config.values import Duration
 from qherd.model.observation import Scope
 from qherd.planning.cadence import Cadence
 

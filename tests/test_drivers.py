@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from qherd.model.errors import Invalid
+from tests.conftest import require_root
 from tests.labs.daemons import until
 from tests.sites import lsf
 
@@ -196,3 +197,26 @@ def test_other_schedulers_refuse_reservations_and_drivers(qherd):
         with pytest.raises(Invalid, match="need Slurm or `local`, and this is lsf"):
             client.reserve(memory="1G")
         assert "need Slurm" in qherd.run("drive", "--time=1h", "--", "true", status=2).stderr
+
+
+def test_services_and_reservations_take_shares_and_are_no_aliens(qherd):
+    require_root()
+    local = {"cpus": 8, "memory": "64G", "aliens": True, "uid_min": 0, "heartbeat": "300ms"}
+    qherd.configure(clusters={"local": local})
+    client, here = qherd.start(), {"chdir": str(qherd.cwd)}
+    held = client.reserve(memory="2G")
+    client.start_service(
+        "db", ["sh", "-c", IDLE.format("db")], memory="1.5G", health="true", **here
+    )
+    client.submit(["sh", "-c", IDLE.format("step")], inside=held.id, **here)
+    paths = [qherd.cwd / f"{label}.pid" for label in ("db", "step")]
+    ours = {int(until(lambda p=path: p.exists() and p.read_text().strip())) for path in paths}
+    with psutil.Popen(["sleep", "600"], user="nobody") as stray:
+        try:
+            until(
+                lambda: stray.pid in {alien.pid for alien in client.nodes("local")[0].aliens or ()}
+            )
+            [node] = client.nodes("local", fresh=True)
+            assert ours.isdisjoint(alien.pid for alien in node.aliens) and node.used_shares == 4
+        finally:
+            stray.kill()

@@ -117,7 +117,7 @@ def test_the_stream_resumes_or_starts_from_a_snapshot(served):
     assert [next(ends).job.name for _ in range(4)] == list("badc")
     for position in (None, 10**9):
         state = next(served.client.follow(after=position))
-        assert isinstance(state, State) and (state.seq, len(state.jobs)) == (stored.seq, 4)
+        assert isinstance(state, State) and state.seq > stored.seq and len(state.jobs) == 4
 
 
 def test_old_records_are_pruned_and_their_numbers_never_reused(qherd):

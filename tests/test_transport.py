@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qherd.config import ClusterSettings, Duration
+from qherd.config import ClusterSettings
+from qherd.config.values import Duration
 from qherd.model.command import Command
 from qherd.model.errors import SchedulerError, Unreachable
 from qherd.transport.channel import Channel
