@@ -14,6 +14,7 @@ import pytest
 from qherd.model.errors import Invalid
 from tests.conftest import require_root
 from tests.labs.daemons import until
+from tests.labs.slurm import OTHER_USER
 from tests.sites import lsf
 
 EXAMPLE = Path(__file__).parents[1] / "examples/dask_sum.py"
@@ -211,7 +212,7 @@ def test_services_and_reservations_take_shares_and_are_no_aliens(qherd):
     client.submit(["sh", "-c", IDLE.format("step")], inside=held.id, **here)
     paths = [qherd.cwd / f"{label}.pid" for label in ("db", "step")]
     ours = {int(until(lambda p=path: p.exists() and p.read_text().strip())) for path in paths}
-    with psutil.Popen(["sleep", "600"], user="nobody") as stray:
+    with psutil.Popen(["sleep", "600"], user=OTHER_USER) as stray:
         try:
             until(
                 lambda: stray.pid in {alien.pid for alien in client.nodes("local")[0].aliens or ()}

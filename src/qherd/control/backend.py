@@ -24,6 +24,7 @@ class Backend(ABC):
         self.name = name
         self.settings = settings
         self.channel = channel
+        self.staging = settings.staging
         self.shell = Shell(channel, settings)
         self.files = Files(self.shell.sessions)
 

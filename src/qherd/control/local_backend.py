@@ -27,6 +27,7 @@ class LocalBackend(Backend):
     def __init__(self, settings: ClusterSettings, directory: Path) -> None:
         super().__init__(LOCAL, settings, Channel())
         self._site = Site(scheduler=LOCAL, user=getpass.getuser(), home=str(Path.home()))
+        self.staging = str(directory / "staging")
         self._engine = Engine(directory, settings, self._site.user)
 
     def on_change(self, notify: Callable[[], None]) -> None:

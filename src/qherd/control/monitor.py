@@ -114,6 +114,9 @@ class Monitor:
             return Coverage(everyone=at)
         if cluster.status is not ClusterStatus.OK:
             return Coverage()
+        if self.poller.backend.is_embedded:
+            # Each change brings a poll at once, so its listing is never behind.
+            return Coverage(cluster.user, at, at)
         everyone = cluster.all_observed_at if self._sees_all_jobs else None
         allowed = timedelta(seconds=3 * (cluster.interval or 0) + 10)
         is_recent = everyone and at - everyone <= allowed

@@ -15,13 +15,13 @@ from qherd.control.journal import Journal
 from qherd.control.ledger import Ledger
 from qherd.control.logs import Logs
 from qherd.control.machines import Machines
+from qherd.control.poller import Poller
 from qherd.control.references import References
 from qherd.control.sources import Sources
 from qherd.control.uploads import Uploads
 from qherd.control.views import Views
 from qherd.home import Home
 from qherd.model.cluster import ClusterStatus
-from qherd.model.errors import QherdError
 from qherd.model.principal import Principal
 from qherd.model.request import Request
 from qherd.model.work import Detail, Work
@@ -113,19 +113,20 @@ class Service:
     async def _tidy(self) -> None:
         await asyncio.sleep(_FIRST_TIDYING)
         while True:
-            orders = self.ledger.orders.values()
-            tokens = [order.token for order in orders if order.token and not order.work.job]
-            self.uploads.sweep({order.request.inputs for order in orders})
-            chores = [self.journal.prune(self.fleet.settings.retention)]
-            for poller in self.fleet.pollers.values():
-                if poller.cluster.status is ClusterStatus.OK and await self._has_had_work(
-                    poller.name
-                ):
-                    chores.append(poller.backend.sweep(tokens))
+            chores = [self._tidy_here(), *map(self._tidy_cluster, self.fleet.pollers.values())]
             for outcome in await asyncio.gather(*chores, return_exceptions=True):
-                if isinstance(outcome, QherdError | OSError):
+                if isinstance(outcome, Exception):
                     log.warning("cannot tidy up", error=str(outcome))
             await asyncio.sleep(_TIDYING_INTERVAL)
 
-    async def _has_had_work(self, cluster: str) -> bool:
-        return bool(await self.views.work(clusters=[cluster], limit=1))
+    async def _tidy_here(self) -> None:
+        self.uploads.sweep({order.request.inputs for order in self.ledger.orders.values()})
+        await self.journal.prune(self.fleet.settings.retention)
+
+    async def _tidy_cluster(self, poller: Poller) -> None:
+        await poller.first_look(poller.backend.settings.timeout)
+        has_had_work = await self.views.work(clusters=[poller.name], limit=1)
+        if has_had_work and poller.cluster.status is ClusterStatus.OK:
+            orders = self.ledger.orders.values()
+            await poller.backend.sweep([o.token for o in orders if o.token and not o.work.job])
+            await self.dispatcher.supervisor.sweep(poller)

@@ -56,7 +56,7 @@ def directory_on(poller: Poller, request: Request, path: str | None = None) -> s
 
 def mailbox_root(poller: Poller) -> str:
     assert poller.site
-    staging = poller.backend.settings.staging.removeprefix("~/")
+    staging = poller.backend.staging.removeprefix("~/")
     return posixpath.join(poller.site.home, staging)
 
 

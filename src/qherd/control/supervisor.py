@@ -27,7 +27,6 @@ log = structlog.get_logger()
 
 _TICK = 0.5
 _STEADY_PAUSE = 5.0
-_SWEEP_INTERVAL = 86_400.0
 
 
 class Supervisor:
@@ -37,8 +36,7 @@ class Supervisor:
         self._pools = Pools(fleet, ledger)
         self._wake = asyncio.Event()
         self._visits: dict[str, asyncio.Task[None]] = {}
-        self._visited_at: defaultdict[str, float] = defaultdict(lambda: -_SWEEP_INTERVAL)
-        self._swept_at = self._visited_at.copy()
+        self._visited_at: defaultdict[str, float] = defaultdict(float)
 
     def wake(self) -> None:
         self._wake.set()
@@ -61,6 +59,11 @@ class Supervisor:
         finally:
             for visit in self._visits.values():
                 visit.cancel()
+
+    async def sweep(self, poller: Poller) -> None:
+        """Clears away the directories of reservations and instances that ended long ago."""
+        in_use = {o.mailbox.partition("/")[0] for o in self._ledger.orders.values() if o.mailbox}
+        await mailbox.sweep(poller.backend.shell.sessions, mailbox_root(poller), in_use)
 
     async def _step(self, orders: list[Order]) -> None:
         children: defaultdict[str | None, list[Order]] = defaultdict(list)
@@ -183,12 +186,6 @@ class Supervisor:
                 return amended(order, healthy=int(report.is_ready))
 
             await self._ledger.edit(paths, apply)
-            if time.monotonic() - self._swept_at[name] > _SWEEP_INTERVAL:
-                self._swept_at[name] = time.monotonic()
-                in_use = {
-                    o.mailbox.partition("/")[0] for o in self._ledger.orders.values() if o.mailbox
-                }
-                await mailbox.sweep(sessions, mailbox_root(poller), in_use)
         except QherdError as error:
             log.warning("cannot look at steps and instances", cluster=name, error=str(error))
             await asyncio.sleep(_STEADY_PAUSE)

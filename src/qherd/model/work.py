@@ -104,7 +104,7 @@ class Order(Struct, frozen=True, kw_only=True):
     """Its directory under the cluster's `staging`, where a launcher or watcher leaves word."""
     slot: int = 0
     members: tuple[str, ...] = ()
-    """A service's instances that count as failures if they end; a driver's workers."""
+    """A service's instances that count as failures if they end."""
     failures: tuple[datetime, ...] = ()
     launches: int = 0
     outcome: tuple[WorkState, str | None] | None = None
