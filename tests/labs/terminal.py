@@ -5,10 +5,17 @@ import fcntl
 import os
 import pty
 import select
+import signal
 import struct
 import termios
 
 from tests.labs.daemons import until
+
+
+def _take_terminal():
+    os.login_tty(0)
+    # Tests that were started in the background have it ignored, and would pass that on.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 class Terminal:
@@ -21,7 +28,7 @@ class Terminal:
             stdin=slave,
             stdout=slave,
             stderr=slave,
-            preexec_fn=lambda: os.login_tty(0),
+            preexec_fn=_take_terminal,
         )
         os.close(slave)
         self._shown = b""
