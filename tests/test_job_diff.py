@@ -150,6 +150,13 @@ def test_qherds_own_cancel_explains_a_kill_but_not_a_jobs_own_end():
         assert watcher.state() == state
 
 
+def test_a_cancelled_job_that_is_listed_as_killed_stays_cancelled():
+    watcher, killed = Watcher(), job("failed", exit_code=137)
+    watcher.poll(job("running"))
+    assert watcher.poll(killed, cancelled=[job("cancelled")]) == ["ended"]
+    assert (watcher.poll(killed), watcher.state()) == ([], "cancelled")
+
+
 def test_an_array_stays_whole_until_all_of_it_is_dropped():
     watcher = Watcher()
     watcher.poll(tasks("failed", [1]), tasks("running", [2]))

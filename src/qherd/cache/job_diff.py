@@ -43,8 +43,6 @@ class JobDiff:
         if not everyone:
             listed = [job for job in listed if job.user == user]
         self._own_doing = Evidence(cancelled, part_id)
-        if cancelled:
-            listed = [self._explained(job) if job.state in _LIKE_KILLED else job for job in listed]
         self._listed = {job.id: job for job in listed}
         unlisted = {job_id: absence.job for job_id, absence in old.awaited.items()}
         unlisted |= {job.id: job for job in expected if self._is_unseen(job)}
@@ -60,6 +58,9 @@ class JobDiff:
         self._departed: list[tuple[Job, datetime]] = []
 
         changed = [job for job in listed if (was := known.get(job.id)) is not job and was != job]
+        changed = [self._explained(job, known.get(job.id)) for job in changed]
+        self.jobs |= {job.id: job for job in changed}
+        changed = [job for job in changed if known.get(job.id) != job]
         is_any_missing = len(self.jobs) > len(self._listed)
         vanished = [j for j in known.values() if j.id not in self._listed] if is_any_missing else []
         if not everyone:
@@ -97,8 +98,11 @@ class JobDiff:
                     else:
                         self._end(piece, outcome)
 
-    def _explained(self, job: Job) -> Job:
-        was_cancelled = all(record for _, record in self._own_doing.match(job))
+    def _explained(self, job: Job, known: Job | None) -> Job:
+        if job.state not in _LIKE_KILLED:
+            return job
+        is_known_cancelled = known and known.state is JobState.CANCELLED and is_same_job(known, job)
+        was_cancelled = is_known_cancelled or all(end for _, end in self._own_doing.match(job))
         return _as_cancelled(job) if was_cancelled else job
 
     def _is_unseen(self, expected: Job) -> bool:

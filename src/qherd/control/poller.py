@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Callable, Container, Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import structlog
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from qherd.control.journal import Journal
 from qherd.model.change import Change
 from qherd.model.cluster import Cluster, ClusterStatus
 from qherd.model.errors import ClusterError, NeedsLogin, QherdError, SchedulerError, Unreachable
-from qherd.model.job import Job, JobState
+from qherd.model.job import ENDED, Job, JobState
 from qherd.model.observation import Scope, Site
 from qherd.model.units import now
 from qherd.planning.cadence import Cadence
@@ -28,7 +28,6 @@ log = structlog.get_logger()
 
 _FIRST_POLL_PATIENCE = 10.0
 _RESTORED_PATIENCE = 1.5
-_CANCELLATIONS_KEPT = timedelta(hours=12)
 
 
 class Poller:
@@ -47,7 +46,7 @@ class Poller:
         self._on_poll = on_poll
         self._cadence = Cadence(backend.settings, backend.is_embedded)
         self._expected: dict[str, Job] = {}
-        self._cancelled: list[tuple[datetime, Job]] = []
+        self._cancelled: list[Job] = []
         self._accounting_error: str | None = None
         self._waiters: list[tuple[Scope, asyncio.Future[None]]] = []
         self._wake = asyncio.Event()
@@ -115,11 +114,11 @@ class Poller:
         return job_id in self._expected
 
     def note_cancelled(self, jobs: Iterable[Job]) -> None:
-        self._cancelled += [(now(), replace(job, state=JobState.CANCELLED)) for job in jobs]
+        self._cancelled += [replace(job, state=JobState.CANCELLED) for job in jobs]
 
     def retract_cancelled(self, jobs: Iterable[Job]) -> None:
         ids = {job.id for job in jobs}
-        self._cancelled = [(at, job) for at, job in self._cancelled if job.id not in ids]
+        self._cancelled = [job for job in self._cancelled if job.id not in ids]
 
     async def run(self) -> None:
         self.backend.on_change(self.note_action)
@@ -160,7 +159,6 @@ class Poller:
         began_at, began = now(), time.monotonic()
         observation = await backend.observe(scope)
         everyone = scope is Scope.EVERYTHING
-        self._cancelled = [c for c in self._cancelled if began_at - c[0] < _CANCELLATIONS_KEPT]
         diff = await asyncio.to_thread(
             JobDiff,
             old,
@@ -168,7 +166,7 @@ class Poller:
             user=site.user,
             everyone=everyone,
             expected=expected,
-            cancelled=[job for _, job in self._cancelled],
+            cancelled=list(self._cancelled),
             part_id=backend.part_id,
             at=began_at,
         )
@@ -199,6 +197,10 @@ class Poller:
                 self.resources_seen_at = began_at
             for job in expected:
                 self._expected.pop(job.parent or job.id, None)
+            if self._cancelled:
+                live = {job.parent or job.id for job in new.jobs.values() if job.state not in ENDED}
+                live.update(self._expected)
+                self._cancelled = [job for job in self._cancelled if (job.parent or job.id) in live]
 
         await self._journal.commit(change, publish)
         if old.cluster.status is not ClusterStatus.OK:
