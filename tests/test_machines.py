@@ -352,3 +352,15 @@ printf '{{"probe"'; yes $node | head -n 50000 | tr -d '\\n'; echo; rmdir {tmp_pa
     answers = {node: answer for node, answer, _ in scripts.Answers().feed(shell(script))}
     assert answers == {node: b'{"probe"' + node.encode() * 50_000 for node in nodes}
     assert max(map(int, (tmp_path / "counts").read_text().split())) <= 3
+
+
+def test_a_snapshot_shows_nothing_that_a_later_event_announces(qherd):
+    qherd.configure(clusters={"farm": {"hosts": "n[1-10]", "probe": "agent"}})
+    client = qherd.start()
+    for name in (f"n{number}" for number in range(1, 11)):
+        client.heartbeat(report(host=name), cluster="farm")
+        with contextlib.closing(client.follow("farm")) as stream:
+            state = next(stream)
+        assert {node.name: node.status for node in state.nodes}[name] == "up"
+        [event] = [e for e in client.events(kind="node.up") if e.subject == name]
+        assert event.seq <= state.seq

@@ -110,7 +110,7 @@ async def _messages(
                 poller.note_reader()
         entries = await journal.read(after) if after is not None else []
         if after is None or not journal.can_resume(after):
-            state = service.views.state(pollers)
+            state = await service.views.state(pollers)
             after = state.seq
             yield b"id: %d\nevent: snapshot\ndata: %s\n\n" % (after, encode(state))
         elif entries:

@@ -132,6 +132,10 @@ class Monitor:
                     self.roster.put_back(change)
 
     @property
+    def has_unstored_events(self) -> bool:
+        return self._storing.locked() or self.roster.has_events
+
+    @property
     def _has_login(self) -> bool:
         return self.poller.snapshot.cluster.status in (ClusterStatus.OK, ClusterStatus.STALE)
 

@@ -17,8 +17,10 @@ from qherd.model.event import State
 from qherd.model.job import Job
 from qherd.model.observation import Scope
 from qherd.model.work import Work, WorkState
+from qherd.store.database import StoreError
 from qherd.store.reader import Page
 
+_TRIES_TO_STORE = 100
 _ANSWERS_KEPT = 256
 _ROWS_KEPT = 2_000_000
 _WORK_ENDS = {"refused", "failed", "timeout", "cancelled", "gone", "completed"}
@@ -81,10 +83,19 @@ class Views:
         while len(self._answers) >= _ANSWERS_KEPT or rows > _ROWS_KEPT:
             rows -= len(self._answers.popitem(last=False)[1])
 
-    def state(self, pollers: Sequence[Poller]) -> State:
-        """Takes no turn of the event loop, so nothing can change between `seq` and the rest."""
+    async def state(self, pollers: Sequence[Poller]) -> State:
+        """Shows nothing that an event after `seq` will announce."""
         names = {poller.name for poller in pollers} | {None}
-        rosters = [self._fleet.monitors[poller.name].catch_up() for poller in pollers]
+        monitors = [self._fleet.monitors[poller.name] for poller in pollers]
+        for _ in range(_TRIES_TO_STORE):
+            rosters = [monitor.catch_up() for monitor in monitors]
+            if not (behind := [monitor for monitor in monitors if monitor.has_unstored_events]):
+                break
+            for monitor in behind:
+                await monitor.store()
+        else:
+            raise StoreError("the news of nodes cannot be stored, so no snapshot can be given")
+        # From the last check on, there is no turn of the event loop in which anything could change.
         return State(
             seq=self._journal.seq,
             clusters=[poller.cluster for poller in pollers],

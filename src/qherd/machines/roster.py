@@ -134,6 +134,10 @@ class Roster:
         flagged = (s for s in pulse.machine.suspects if s.is_flagged and s.alien.pid == pid)
         return next(flagged, None) if any(row.pid == pid for row in rows) else None
 
+    @property
+    def has_events(self) -> bool:
+        return bool(self._events)
+
     def take_change(self, everything: bool = False) -> Change | None:
         """What must be stored since the last call. A heartbeat with no news adds nothing."""
         names = self._unsaved | self.pulses.keys() if everything else self._unsaved

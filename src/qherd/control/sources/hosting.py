@@ -91,7 +91,7 @@ class HostedPolicy:
                 if e[1] in kinds and e[2] in (watched, None)
             ]
         if self._after is None or (kinds and not journal.can_resume(self._after)):
-            state = self._views.state([self._fleet.poller(watched)])
+            state = await self._views.state([self._fleet.poller(watched)])
             self._after = state.seq
             return [state]
         return news
