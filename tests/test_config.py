@@ -28,6 +28,11 @@ def test_a_clusters_own_value_wins_over_the_default():
         ('[clusters.local]\nssh = "host"', "clusters.local.ssh"),
         ('[clusters."a:b"]', "cannot name a cluster"),
         ('[clusters]\nssh = "host"', "clusters.ssh: expected a table"),
+        (
+            '[sources.s]\nwatch = "atlsa"\npolicy = { kind = "static", max = 1 }\n'
+            'infrastructure = { kind = "process", command = ["x"] }',
+            "sources.s.watch: it needs the cluster 'atlsa'",
+        ),
         ("[cluster.a]", "cluster: unknown key"),
         ("[clusters.a]\nssh = host", "line 2"),
     ],

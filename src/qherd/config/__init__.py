@@ -2,13 +2,14 @@
 
 import re
 import tomllib
+from collections.abc import Set
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
-from qherd.config.sources import source_settings
+from qherd.config.sources import PilotNodes, source_settings
 from qherd.config.values import Duration, Size, Text, convert
 from qherd.model.classes import Placement, Policy, SchedulingClass, resolve_classes
 from qherd.model.cluster import LOCAL
@@ -16,13 +17,14 @@ from qherd.model.errors import Invalid
 
 LARGEST_FILE = 1 << 20
 NO_SCHEDULER = "none"
+SchedulerName = Literal["slurm", "pbs", "torque", "gridengine", "lsf", "none"]
 
 
 class ClusterSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ssh: Text | None = None
     ssh_config: Text | None = None
     reuse_only: bool = False
-    scheduler: Literal["slurm", "pbs", "torque", "gridengine", "lsf", "none"] | None = None
+    scheduler: SchedulerName | None = None
     setup: str | None = None
     commands: dict[str, Text] = {}
     interval: Duration | None = None
@@ -137,8 +139,7 @@ def parse_settings(text: str) -> Settings:
     if drivers.slice > drivers.reservation:
         raise Invalid("drivers.slice: a slice cannot be larger than a reservation")
     for name, table in file.sources.items():
-        _check_name(name, "source")
-        source_settings(name, table)
+        _check_source(name, table, tables.keys())
     return Settings(
         sources=file.sources,
         classes=resolve_classes(
@@ -156,6 +157,21 @@ def _class(name: str, table: Any) -> dict[str, Any]:
     given = convert(table, _ClassTable, f"classes.{name}")
     values = {key: getattr(given, key) for key in table}
     return {key: int(value) if isinstance(value, Size) else value for key, value in values.items()}
+
+
+def _check_source(name: str, table: Any, clusters: Set[str]) -> None:
+    _check_name(name, "source")
+    source = source_settings(name, table)
+    # With no cluster configured, a scheduler on this machine goes by its own name.
+    known = {*clusters, *(get_args(SchedulerName) if clusters == {LOCAL} else ())}
+    named = {"watch": source.watch}
+    if isinstance(source.infrastructure, PilotNodes):
+        named["infrastructure.cluster"] = source.infrastructure.cluster
+    for key, cluster in named.items():
+        if cluster not in known:
+            raise Invalid(
+                f"sources.{name}.{key}: it needs the cluster {cluster!r}, and there is none"
+            )
 
 
 def _check_name(name: str, what: str) -> None:
