@@ -132,7 +132,9 @@ def test_old_records_are_pruned_and_their_numbers_never_reused(qherd):
     qherd.start()
     assert client.events()[0].seq == last and len(client.history()) == 2
     assert isinstance(next(client.follow(after=1)), State)
+    client.stop()
     writer.prune(engine, Retention(), now() + timedelta(days=91))
+    qherd.start()
     assert client.history() == [] and client.submit(["true"]).id == "w3"
 
 
