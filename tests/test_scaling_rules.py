@@ -16,7 +16,7 @@ from qherd.model.source import NodeSize, NodeState, Source
 from qherd.planning.policies import built_in
 from qherd.planning.scaling import decided, moved, observed
 from qherd.planning.simulation import PastJob, simulate
-from qherd.schedulers.elasticity import startable_tasks
+from qherd.schedulers.elasticity import DRAIN_REASON, startable_tasks, was_withdrawn_by_qherd
 
 T0 = datetime(2027, 7, 5, 6, tzinfo=UTC)
 SIZE = NodeSize(cpus=4, gpus=1)
@@ -127,6 +127,14 @@ def test_only_jobs_that_more_nodes_would_start_count(fields, count):
         **{"cluster": "c", "id": "7", "name": "", "user": "", "state": JobState.PENDING} | fields
     )
     assert startable_tasks(job) == count
+
+
+@pytest.mark.parametrize(
+    ("reason", "ours"), [(DRAIN_REASON, True), ("bad disk", False), (None, False)]
+)
+def test_only_qherds_own_drain_is_undone(reason, ours):
+    node = Node(cluster="c", name="n", status=NodeStatus.UP, reason=reason)
+    assert was_withdrawn_by_qherd("slurm", node) is ours
 
 
 def test_nodes_that_are_starting_count_and_go_first_but_not_at_once():

@@ -42,7 +42,7 @@ def elastic(start_sshd, tmp_path):
             {rename}; echo $$ > {tmp_path}/$1.pid
             (until scontrol update NodeName=$1 NodeAddr=127.0.0.1$2 Reason=qherd State=DRAIN; do
                sleep 0.2; kill -0 $$ || exit; done) &
-            exec slurmd -D -Z -N $1 --conf 'CPUs=2 RealMemory=999 Feature=dynamic State=DRAIN Reason=new'""",
+            exec slurmd -D -Z -N $1 --conf 'CPUs=2 RealMemory=999 Feature=dynamic State=DRAIN'""",
         )
         gate = "touch {0}/{1}.reached; while [ -e {0}/{1}.gate ]; do sleep 0.1; done".format
         up = write_program(tmp_path / "up", f'setsid -f {node} "$@"; {gate(tmp_path, "up")}')

@@ -14,6 +14,7 @@ _NOT_FOR_WANT_OF_NODES = re.compile(
     "|blocked|ClassCap|UserCap",
     re.IGNORECASE,
 )
+_SHOWING_NO_REASON = ("gridengine", "lsf")
 _DEFERRED = ("W", "WAIT")
 
 
@@ -28,9 +29,10 @@ def startable_tasks(job: Job) -> int:
     return min(job.tasks, int(throttle[1])) if throttle else job.tasks
 
 
-def was_withdrawn_by_qherd(node: Node) -> bool:
-    """Some schedulers keep no reason. Anyone else's drain is left alone."""
-    return not node.schedulable and (node.reason or "qherd").startswith("qherd")
+def was_withdrawn_by_qherd(scheduler: str | None, node: Node) -> bool:
+    """Anyone else's drain is left alone, where the scheduler's reason lets it be told apart."""
+    is_ours = scheduler in _SHOWING_NO_REASON or (node.reason or "").startswith("qherd")
+    return not node.schedulable and is_ours
 
 
 def retire_command(scheduler: str | None, node: Node) -> Command | None:

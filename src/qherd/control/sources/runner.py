@@ -18,7 +18,7 @@ from qherd.control.sources.hosting import HostedPolicy
 from qherd.control.sources.infrastructure import infrastructure_for
 from qherd.control.views import Views
 from qherd.model.change import Change
-from qherd.model.cluster import ClusterStatus, NodeStatus
+from qherd.model.cluster import ClusterStatus, Node, NodeStatus
 from qherd.model.errors import Conflict, QherdError
 from qherd.model.event import Event
 from qherd.model.observation import Scope
@@ -170,7 +170,7 @@ class Runner:
 
         def is_anothers(name: str) -> bool:
             seen = snapshot.nodes.get(name)
-            return bool(seen and seen.status is NodeStatus.UP and not was_withdrawn_by_qherd(seen))
+            return bool(seen and seen.status is NodeStatus.UP and not _is_ours(poller, seen))
 
         names = [pair for pair in self._infrastructure.names() if not is_anothers(pair[1])]
         async with self._deciding:
@@ -201,7 +201,7 @@ class Runner:
             elif poller and not (node.is_told or self.source.frozen):
                 if node.state is NodeState.DRAINING:
                     self._begin(node, self._tell(node, poller, DRAIN_REASON, is_listed=bool(seen)))
-                elif node.state is NodeState.DEPLOYING and seen and was_withdrawn_by_qherd(seen):
+                elif node.state is NodeState.DEPLOYING and seen and _is_ours(poller, seen):
                     self._begin(node, self._tell(node, poller, None, is_listed=True))
 
     def _begin(self, node: SourceNode, steps: Coroutine[Any, Any, None]) -> None:
@@ -286,6 +286,10 @@ class Runner:
         if seen and (command := retire_command(cluster.scheduler, seen)):
             await poller.backend.shell.run([command])
             await poller.refresh(Scope.ROUTINE)
+
+
+def _is_ours(poller: Poller, node: Node) -> bool:
+    return was_withdrawn_by_qherd(poller.snapshot.cluster.scheduler, node)
 
 
 def _events(old: Source, new: Source) -> list[Event]:
