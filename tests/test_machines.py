@@ -307,9 +307,9 @@ def test_one_hanging_node_delays_no_other(qherd, start_sshd, tmp_path, own):
     require_root()
     require_programs("timeout")
     sshd = start_sshd()
-    inner = tmp_path / "config"
+    inner, tries = tmp_path / "config", tmp_path / "tries"
     inner.write_text(
-        "Host hung\n  ProxyCommand sleep 30\nHost closed\n  ProxyCommand false\n"
+        f"Host hung\n  ProxyCommand sh -c 'echo >> {tries}; exec sleep 30'\nHost closed\n  ProxyCommand false\n"
         + sshd.client_config().replace("Host lab", "Host n1 n2", 1)
     )
     ssh = write_program(tmp_path / "ssh", f'exec {which("ssh")} -F {inner} "$@"')
@@ -317,10 +317,14 @@ def test_one_hanging_node_delays_no_other(qherd, start_sshd, tmp_path, own):
     stray = own(sleeper())
     client = qherd.watch(sshd, probe="ssh", heartbeat="1s", fanout=2, **settings)
 
-    until(lambda: all(n.heartbeat and n.heartbeat.count > 1 for n in client.nodes(name="n[1-2]")))
+    def have_overtaken_it():
+        """Nodes that had to wait for the hung one could never be probed more often than it."""
+        counts = [n.heartbeat.count if n.heartbeat else 0 for n in client.nodes(name="n[1-2]")]
+        return tries.exists() and min(counts) > len(tries.read_text()) + 1
+
+    until(have_overtaken_it, timeout=180)
     hung = client.node("hung").node
-    # Its first probe has yet to reach its deadline, and the others have been through two.
-    assert (hung.status, hung.probed, hung.probe_error) == ("defined", False, None)
+    assert (hung.status, hung.probed) == ("defined", False)
     assert client.node("closed").node.probe_error
     until(lambda: stray.pid in alien_ids(client, "n1"))
     assert client.end_alien("n1", stray.pid).outcome == "signalled"

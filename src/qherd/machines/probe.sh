@@ -41,7 +41,7 @@ function digits(s) { return match(s, /[0-9]+/) ? substr(s, RSTART, RLENGTH > 20 
 function address(a) {
     if (a !~ /^127\./ && !(a in has_address) && address_count++ < 32)
         addresses = addresses (addresses ? "," : "") text(a, 45)
-    has_address[a]
+    has_address[a] = 1
 }
 # Sets job and evidence from the nearest process, up the line of parents, that names a job.
 function trace(p,    steps) {
@@ -55,6 +55,7 @@ function trace(p,    steps) {
         } else if (!evidence && p in claims) { job = claims[p]; evidence = "environment" }
     }
 }
+# Every array element is given a value before it is used: gawk 5.2 mishandles those with none.
 BEGIN { uid_min = 1000 }
 {
     colon = index($0, ":")
@@ -66,7 +67,7 @@ file ~ /^[0-9]/ {
     p = path[1]
     if (path[2] == "stat") {
         if (p in stat) stat[p] = stat[p] "?" $0
-        else { stat[p] = $0; order[++count] = p }
+        else { stat[p] = $0; order[++count] = p; args[p] = "" }
     } else if (path[2] == "status") uid[p] = $2 + 0
     else if (path[2] == "cmdline") args[p] = p in words ? args[p] " " $0 : $0
     else if (path[2] == "environ") claims[p] = (p in claimed ? claims[p] "," : "") digits($0)
@@ -75,8 +76,8 @@ file ~ /^[0-9]/ {
         sub(/.*[^0-9]/, "", found)
         cgroup[p] = found
     }
-    if (path[2] == "cmdline") words[p]
-    if (path[2] == "environ") claimed[p]
+    if (path[2] == "cmdline") words[p] = 1
+    if (path[2] == "environ") claimed[p] = 1
     next
 }
 file == "meminfo" { kilobytes[$1] = $2 }
@@ -103,7 +104,7 @@ END {
     }
     lookup = "getent passwd" uids " 2>/dev/null || cat /etc/passwd"
     while ((lookup | getline line) > 0) if (split(line, f, ":") > 2) user[f[3] + 0] = f[1]
-    for (p = self; p in parent && !(p in launcher); p = parent[p]) launcher[p]
+    for (p = self; p in parent && !(p in launcher); p = parent[p]) launcher[p] = 1
     printf "{\"probe\":1,\"host\":%s,\"boot\":%s,\"uptime\":%s,\"ticks\":%d,\"uid_min\":%.0f,", \
         text(first["sys/kernel/hostname"], 253), text(first["sys/kernel/random/boot_id"], 64), \
         first["uptime"], first["ticks"], uid_min
