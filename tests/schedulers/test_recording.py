@@ -20,6 +20,7 @@ from qherd.model.request import Action
 from qherd.schedulers import SCHEDULERS
 from qherd.schedulers.slurm import values as slurm_values
 from tests.conftest import write_program
+from tests.labs.daemons import until
 from tests.sites.driver import driving
 
 SECRET = "8675309hunter"
@@ -79,6 +80,8 @@ def test_a_recording_has_no_names_and_parses_as_the_poll_did(kind, monkeypatch):
         ]
         try:
             lab.wait(ids[0], JobState.RUNNING)
+            # Grid Engine's `t` counts as running, but turns into `r` at any moment.
+            until(lambda: all(job.native_state != "t" for job in lab.observe().jobs))
             lab.wait(ids[1], JobState.HELD)
             recording = lab.run(record(lab.backend))
             seen, version = lab.observe(), lab.run(lab.backend.connect()).version
