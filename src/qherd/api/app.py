@@ -15,7 +15,20 @@ from litestar.openapi.spec import Components, SecurityScheme
 from litestar.params import QueryParameter
 
 from qherd import __version__
-from qherd.api import events, listings, machines, operation, sources, work
+from qherd.api import (
+    alerts,
+    backup,
+    credentials,
+    dashboard,
+    events,
+    listings,
+    machines,
+    metrics,
+    operation,
+    page,
+    sources,
+    work,
+)
 from qherd.control.service import Service
 from qherd.model.errors import Invalid, QherdError
 
@@ -32,10 +45,16 @@ def make_app(service: Service) -> Litestar:
         *work.ROUTES,
         *sources.ROUTES,
         *operation.ROUTES,
+        *dashboard.ROUTES,
+        *alerts.ROUTES,
+        *credentials.ROUTES,
+        *backup.ROUTES,
     ]
     return Litestar(
         route_handlers=[
-            Router("/api/v1", route_handlers=routes, guards=[_refuse_unknown_parameters])
+            Router("/api/v1", route_handlers=routes, guards=[_refuse_unknown_parameters]),
+            *metrics.ROUTES,
+            *page.ROUTES,
         ],
         state=State({"service": service}),
         after_exception=[_log_fault],

@@ -31,6 +31,9 @@ class Gate:
         return 0 if self._open_requests else time.monotonic() - self._last_request
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not scope["path"].startswith(("/api/", "/metrics")):
+            await self._app(scope, receive, send)
+            return
         scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
         is_owner = hmac.compare_digest(token.strip(), self._token)
         principal = self._owner if is_owner else self._bearer(token.strip())

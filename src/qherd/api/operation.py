@@ -6,6 +6,7 @@ from litestar import delete, get, post
 from litestar.params import FromPath, FromQuery
 
 from qherd import __version__
+from qherd.api.access import VIEWERS
 from qherd.api.common import Call, service_of
 from qherd.control.doctor import examine
 from qherd.control.enrolment import add_cluster, remove_cluster
@@ -13,6 +14,7 @@ from qherd.control.recording import record
 from qherd.model.cluster import Check, Cluster, NewCluster, ServerInfo
 from qherd.model.errors import Invalid
 from qherd.model.observation import Scope
+from qherd.model.principal import Principal
 from qherd.model.recording import Recording
 
 
@@ -82,4 +84,9 @@ async def recording(request: Call, name: FromPath[str]) -> Recording:
     return await record(poller.backend, list(poller.snapshot.jobs.values()))
 
 
-ROUTES = (server, stop, add, remove, login, poll, doctor, recording)
+@get("/me", summary="Show whose token this is, and what it may do", opt=VIEWERS)
+async def me(request: Call) -> Principal:
+    return request.user
+
+
+ROUTES = (me, server, stop, add, remove, login, poll, doctor, recording)

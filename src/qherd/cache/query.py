@@ -29,6 +29,8 @@ class JobFilter(Struct, frozen=True, kw_only=True):
     queues: tuple[str, ...] = ()
     name: str | None = None
     """A pattern in which `*` and `?` are wildcards."""
+    search: str | None = None
+    """Words that must each be in the id, name, user, queue, account or nodes, in any case."""
     parent: str | None = None
     fold: bool = False
     """One row for all the tasks of an array that share a state."""
@@ -57,6 +59,8 @@ def select_jobs(snapshots: Sequence[Snapshot], wanted: JobFilter) -> list[Job]:
     if wanted.name is not None:
         matches = re.compile(fnmatch.translate(wanted.name.replace("[", "[[]"))).match
         jobs = [job for job in jobs if matches(job.name)]
+    for word in (wanted.search or "").casefold().split():
+        jobs = [job for job in jobs if word in _searched_text(job)]
     if wanted.parent:
         jobs = [job for job in jobs if job.parent == wanted.parent]
     if wanted.fold:
@@ -69,6 +73,11 @@ def select_jobs(snapshots: Sequence[Snapshot], wanted: JobFilter) -> list[Job]:
     jobs.sort(key=lambda job: job.submitted_at or job.started_at or _NEVER, reverse=True)
     jobs.sort(key=lambda job: _RANK[job.state])
     return jobs
+
+
+def _searched_text(job: Job) -> str:
+    fields = (job.id, job.name, job.user, job.queue, job.account, job.nodes)
+    return " ".join(filter(None, fields)).casefold()
 
 
 def sort_records(records: Iterable[Record], kind: type[Record], order: str) -> list[Record]:

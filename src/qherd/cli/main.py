@@ -12,7 +12,12 @@ from qherd.cli.terminal import warn
 from qherd.model.errors import Invalid, QherdError
 
 _SECTIONS = {
-    "Look": {"look": "clusters queues jobs history", "show": "show", "events": "events"},
+    "Look": {
+        "look": "clusters queues jobs history",
+        "show": "show",
+        "events": "events",
+        "alerts": "alerts",
+    },
     "Act on jobs": {
         "submit": "submit",
         "act": "cancel hold release",
@@ -25,7 +30,11 @@ _SECTIONS = {
         "agent": "agent",
         "sources": "sources",
     },
-    "Run and set up": {"setup": "add remove login doctor serve stop token completion"},
+    "Run and set up": {
+        "setup": "add remove login doctor serve stop token completion",
+        "credential": "credential",
+        "backup": "backup",
+    },
 }
 _MODULES = {
     name: module

@@ -1,9 +1,12 @@
 """The Python client."""
 
+from qherd.client.alerts import Alerts
+from qherd.client.backup import Backups
+from qherd.client.credentials import Credentials
 from qherd.client.machines import Machines
 from qherd.client.sharing import Sharing
 from qherd.client.sources import Sources
 
 
-class Client(Sharing, Machines, Sources):
+class Client(Sharing, Machines, Sources, Alerts, Credentials, Backups):
     """Every call raises a `QherdError` whose message is fit to show."""

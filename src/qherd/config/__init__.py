@@ -9,7 +9,9 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, Struct
 
+from qherd.config.alerts import AlertRule, alert_rule
 from qherd.config.sources import PilotNodes, source_settings
+from qherd.config.store import StoreSettings, store_settings
 from qherd.config.values import Duration, Size, Text, convert
 from qherd.model.classes import Placement, Policy, SchedulingClass, resolve_classes
 from qherd.model.cluster import LOCAL
@@ -23,6 +25,7 @@ SchedulerName = Literal["slurm", "pbs", "torque", "gridengine", "lsf", "none"]
 class ClusterSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ssh: Text | None = None
     ssh_config: Text | None = None
+    credential: Text | None = None
     reuse_only: bool = False
     scheduler: SchedulerName | None = None
     setup: str | None = None
@@ -89,6 +92,8 @@ class Settings(Struct, frozen=True):
     """Always has `local`."""
     defaults: ClusterSettings
     retention: Retention
+    alerts: dict[str, AlertRule]
+    store: StoreSettings
 
 
 class _File(Struct, forbid_unknown_fields=True):
@@ -98,6 +103,8 @@ class _File(Struct, forbid_unknown_fields=True):
     defaults: dict[str, Any] = {}
     clusters: dict[str, Any] = {}
     retention: dict[str, Any] = {}
+    alerts: dict[str, Any] = {}
+    store: dict[str, Any] = {}
 
 
 _LOCAL_ONLY = {"cpus", "memory"}
@@ -138,8 +145,12 @@ def parse_settings(text: str) -> Settings:
     drivers = convert(file.drivers, DriverSettings, "drivers")
     if drivers.slice > drivers.reservation:
         raise Invalid("drivers.slice: a slice cannot be larger than a reservation")
+    # With no cluster configured, a scheduler on this machine goes by its own name.
+    known = {*tables, *(get_args(SchedulerName) if tables.keys() == {LOCAL} else ())}
     for name, table in file.sources.items():
-        _check_source(name, table, tables.keys())
+        _check_source(name, table, known)
+    for name in file.alerts:
+        _check_name(name, "rule")
     return Settings(
         sources=file.sources,
         classes=resolve_classes(
@@ -149,6 +160,8 @@ def parse_settings(text: str) -> Settings:
         clusters={name: _cluster(name, table, file.defaults) for name, table in tables.items()},
         defaults=msgspec.structs.replace(defaults, ssh=None),
         retention=convert(file.retention, Retention, "retention"),
+        alerts={name: alert_rule(name, table, known) for name, table in file.alerts.items()},
+        store=store_settings(file.store),
     )
 
 
@@ -162,13 +175,11 @@ def _class(name: str, table: Any) -> dict[str, Any]:
 def _check_source(name: str, table: Any, clusters: Set[str]) -> None:
     _check_name(name, "source")
     source = source_settings(name, table)
-    # With no cluster configured, a scheduler on this machine goes by its own name.
-    known = {*clusters, *(get_args(SchedulerName) if clusters == {LOCAL} else ())}
     named = {"watch": source.watch}
     if isinstance(source.infrastructure, PilotNodes):
         named["infrastructure.cluster"] = source.infrastructure.cluster
     for key, cluster in named.items():
-        if cluster not in known:
+        if cluster not in clusters:
             raise Invalid(
                 f"sources.{name}.{key}: it needs the cluster {cluster!r}, and there is none"
             )

@@ -4,10 +4,11 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Collection
 from itertools import islice
+from typing import TypeVar
 
 from msgspec.json import encode
 from msgspec.structs import replace
-from sqlalchemy import Engine
+from sqlalchemy import Connection, Engine
 
 from qherd.config import Retention
 from qherd.model.change import Change
@@ -15,11 +16,13 @@ from qherd.model.errors import Invalid
 from qherd.model.event import KINDS
 from qherd.model.units import now
 from qherd.store import writer
+from qherd.store.database import transaction
 from qherd.store.reader import Reader
 
 Entry = tuple[int, str, str | None, bytes]
 """An event's number, kind, cluster and JSON."""
 
+Result = TypeVar("Result")
 _RECENT = 2000
 
 
@@ -52,6 +55,22 @@ class Journal:
         bodies = [encode(event) for event in events]
         writer.write(self._engine, replace(change, events=events), bodies, now())
         return [(e.seq, e.kind, e.cluster, body) for e, body in zip(events, bodies, strict=True)]
+
+    async def store(self, write: Callable[[Connection], Result]) -> Result:
+        """One transaction, in turn with every other write, for tables that make no events."""
+
+        async def in_turn() -> Result:
+            async with self._writing:
+                return await self.load(write)
+
+        return await asyncio.shield(in_turn())
+
+    async def load(self, read: Callable[[Connection], Result]) -> Result:
+        def transact() -> Result:
+            with transaction(self._engine) as connection:
+                return read(connection)
+
+        return await asyncio.to_thread(transact)
 
     async def settled(self) -> None:
         """Returns when every commit that has begun is over."""

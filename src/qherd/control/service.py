@@ -8,6 +8,7 @@ import structlog
 
 from qherd.control.actions import Actions
 from qherd.control.agent_tokens import AgentTokens
+from qherd.control.alerts import Alerts
 from qherd.control.dispatcher import Dispatcher
 from qherd.control.fleet import Fleet
 from qherd.control.intake import Intake
@@ -49,13 +50,21 @@ class Service:
         self.dispatcher = Dispatcher(fleet, ledger, journal, references, self.uploads)
         self.actions = Actions(fleet, ledger, references)
         self.logs = Logs(fleet, references)
+        self.alerts = Alerts(fleet, ledger, journal)
         self.stopping = asyncio.Event()
         self._keep_logins = False
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        await self.alerts.start()
         await self.fleet.start()
-        loops = (self.fleet.watch_config(), self.dispatcher.run(), self.sources.run(), self._tidy())
+        loops = (
+            self.fleet.watch_config(),
+            self.dispatcher.run(),
+            self.sources.run(),
+            self.alerts.run(),
+            self._tidy(),
+        )
         tasks = [asyncio.create_task(loop) for loop in loops]
         try:
             yield
@@ -77,7 +86,7 @@ class Service:
         probes = (monitor.settings.probe for monitor in self.fleet.monitors.values())
         if any(probe != "off" for probe in probes):
             return True
-        has_work = self.ledger.orders or self.sources.runners
+        has_work = self.ledger.orders or self.sources.runners or self.alerts.has_duties
         return bool(has_work) or any(c.holds_interactive_login() for c in channels)
 
     async def submit(

@@ -27,17 +27,17 @@ def write(engine: Engine, change: Change, bodies: Sequence[bytes], now: datetime
         if change.cluster:
             _write_records(connection, change.cluster.name, change)
         _write_machines(connection, change)
-        _upsert(connection, tables.ended_jobs, (_ended_row(job, now) for job in change.ended))
+        upsert(connection, tables.ended_jobs, (_ended_row(job, now) for job in change.ended))
         samples = (
             {"at": s.at.timestamp(), "cluster": s.cluster, "queue": s.queue, "body": encode(s)}
             for s in change.samples
         )
-        _upsert(connection, tables.queue_samples, samples)
+        upsert(connection, tables.queue_samples, samples)
         sources = ({"name": source.name, "body": encode(source)} for source in change.sources)
-        _upsert(connection, tables.sources, sources)
+        upsert(connection, tables.sources, sources)
         for name in change.removed_sources:
             connection.execute(delete(tables.sources).where(tables.sources.c.name == name))
-        _upsert(connection, tables.work, map(_work_row, change.orders))
+        upsert(connection, tables.work, map(_work_row, change.orders))
         events = (
             {
                 "seq": e.seq,
@@ -48,7 +48,7 @@ def write(engine: Engine, change: Change, bodies: Sequence[bytes], now: datetime
             }
             for e, body in zip(change.events, bodies, strict=True)
         )
-        _upsert(connection, tables.events, events)
+        upsert(connection, tables.events, events)
 
 
 def erase_traces(engine: Engine) -> None:
@@ -94,7 +94,7 @@ def _write_records(connection: Connection, cluster: str, change: Change) -> None
         return {"cluster": cluster, "kind": kind, "key": key, "body": encode(record)}
 
     saved: list[Struct | None] = [change.cluster, *change.saved]
-    _upsert(connection, records, map(row, saved))
+    upsert(connection, records, map(row, saved))
 
 
 def _write_machines(connection: Connection, change: Change) -> None:
@@ -110,7 +110,7 @@ def _write_machines(connection: Connection, change: Change) -> None:
         {"cluster": m.cluster, "kind": "machine", "key": m.name, "body": encode(m)}
         for m in change.machines
     )
-    _upsert(connection, tables.records, rows)
+    upsert(connection, tables.records, rows)
 
 
 def _ended_row(job: Job, now: datetime) -> dict[str, Any]:
@@ -142,7 +142,7 @@ def _work_row(order: Order) -> dict[str, Any]:
     }
 
 
-def _upsert(connection: Connection, table: Table, rows: Iterable[dict[str, Any]]) -> None:
+def upsert(connection: Connection, table: Table, rows: Iterable[dict[str, Any]]) -> None:
     rows = iter(rows)
     while batch := list(islice(rows, _BATCH)):
         statement = insert(table)

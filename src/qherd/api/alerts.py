@@ -1,0 +1,5 @@
+"""Routes for alert rules."""
+
+from litestar.handlers import HTTPRouteHandler
+
+ROUTES: tuple[HTTPRouteHandler, ...] = ()

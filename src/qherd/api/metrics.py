@@ -1,0 +1,5 @@
+"""Prometheus metrics."""
+
+from litestar.handlers import HTTPRouteHandler
+
+ROUTES: tuple[HTTPRouteHandler, ...] = ()

@@ -1,0 +1,5 @@
+"""The page's own files."""
+
+from litestar.handlers import HTTPRouteHandler
+
+ROUTES: tuple[HTTPRouteHandler, ...] = ()

@@ -1,0 +1,8 @@
+"""`qherd alerts`."""
+
+import click
+
+
+@click.command()
+def alerts() -> None:
+    """Manage the alerts."""

@@ -1,0 +1,8 @@
+"""`qherd backup`."""
+
+import click
+
+
+@click.command()
+def backup() -> None:
+    """Manage the backup."""

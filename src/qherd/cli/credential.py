@@ -1,0 +1,8 @@
+"""`qherd credential`."""
+
+import click
+
+
+@click.command()
+def credential() -> None:
+    """Manage the credential."""

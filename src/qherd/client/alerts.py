@@ -1,0 +1,7 @@
+"""The client's calls about alerts."""
+
+from qherd.client.watching import Watching
+
+
+class Alerts(Watching):
+    pass

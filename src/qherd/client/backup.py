@@ -1,0 +1,7 @@
+"""The client's calls about backups."""
+
+from qherd.client.watching import Watching
+
+
+class Backups(Watching):
+    pass

@@ -1,0 +1,8 @@
+"""Tables for access."""
+
+revision = "2"
+down_revision = "1"
+
+
+def upgrade() -> None:
+    pass

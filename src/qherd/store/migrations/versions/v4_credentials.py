@@ -1,0 +1,8 @@
+"""Tables for credentials."""
+
+revision = "4"
+down_revision = "3"
+
+
+def upgrade() -> None:
+    pass
