@@ -37,7 +37,8 @@ class Farm:
         settings = {"hosts": f"n[1-{nodes}]", "aliens": True, "exempt_users": exempt}
         qherd.configure(clusters={"farm": settings})
         self.client, self.nodes, self._messages = qherd.start(), nodes, messages
-        self._agent = Client(qherd.url, self.client.agent_token("farm"))
+        token = self.client.add_token("agents", "agent", clusters=["farm"])
+        self._agent = Client(qherd.url, token.secret)
         self.server = psutil.Process(qherd.server.pid)
         self._sent = 0
         self.cpu_seconds(nodes)

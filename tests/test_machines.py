@@ -201,7 +201,7 @@ def test_an_agents_node_goes_down_on_time_and_comes_back(qherd, own):
     hosts = {"hosts": "a[1-3]", "heartbeat": "500ms", "aliens": True}
     qherd.configure(clusters={"farm": hosts})
     client, stray = qherd.start(), own(sleeper())
-    token = qherd.run("agent", "-c", "farm", "--print-token").stdout
+    token = qherd.run("token", "add", "agents", "--role", "agent", "-c", "farm").stdout
     env = {"QHERD_URL": qherd.url, "QHERD_TOKEN": token}
     agent = own(qherd.spawn("agent", "--name", "a1.example.org", "--may-end", env=env))
     until(lambda: stray.pid in alien_ids(client, "a1"))
@@ -219,14 +219,15 @@ def test_an_agents_node_goes_down_on_time_and_comes_back(qherd, own):
 
     assert client.end_alien("a1", stray.pid, force=True).outcome == "queued"
     assert stray.wait() == -signal.SIGKILL
-    client.agent_token("farm", renew=True)
+    client.revoke_token("agents")
     assert agent.wait() == 1
 
 
 def test_an_agents_token_sends_sound_heartbeats_and_nothing_else(qherd):
     qherd.configure(clusters={"farm": {"scheduler": "none", "aliens": True}})
     client = qherd.start()
-    agent = Client(qherd.url, client.agent_token("farm"))
+    token = client.add_token("agents", "agent", clusters=["farm"]).secret
+    agent = Client(qherd.url, token)
     for _ in range(3):
         agent.heartbeat(report(process(7, command="\x1b[2J")))
 
@@ -263,7 +264,7 @@ def test_an_agents_token_sends_sound_heartbeats_and_nothing_else(qherd):
         agent.nodes,
         agent.stop,
         lambda: agent.submit(["true"]),
-        lambda: agent.agent_token("farm"),
+        lambda: agent.add_token("more", "agent", clusters=["farm"]),
         lambda: agent.heartbeat(report(), cluster="local"),
     ):
         with pytest.raises(Forbidden):
@@ -276,7 +277,7 @@ def test_an_agents_token_sends_sound_heartbeats_and_nothing_else(qherd):
     qherd.server.wait()
     assert not any(b"s3cret" in file.read_bytes() for file in qherd.home.state.glob("qherd.db*"))
     qherd.start()
-    Client(qherd.url, client.agent_token("farm")).heartbeat(report(process(7, command="\x1b[2J")))
+    Client(qherd.url, token).heartbeat(report(process(7, command="\x1b[2J")))
     assert state() == (4, *before[1:]) and len(client.events(kind="alien")) == 1
     client.forget_node("n1")
     assert client.nodes("farm") == []

@@ -47,7 +47,7 @@ def test_every_route_is_described_and_needs_the_token(served):
         f"/api/v1/{name}" for name in ("clusters", "queues", "jobs", "nodes", "events", "work")
     } <= paths.keys()
     routes = [(path, method.upper()) for path, methods in paths.items() for method in methods]
-    for path, method in [*routes, ("/api/v1/openapi.json", "GET"), ("/", "GET")]:
+    for path, method in [*routes, ("/api/v1/openapi.json", "GET")]:
         for credentials in ("", "Bearer", "Bearer wrong", f"Basic {served.token}"):
             assert request(served, path, method, Authorization=credentials).status == 401
     with socket.socket(socket.AF_UNIX) as link:

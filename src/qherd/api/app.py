@@ -1,5 +1,6 @@
 """Puts the routes together."""
 
+from collections.abc import Awaitable, Callable
 from functools import cache
 from typing import Any
 
@@ -27,8 +28,12 @@ from qherd.api import (
     operation,
     page,
     sources,
+    tokens,
     work,
 )
+from qherd.api.access import VIEWERS, check_role
+from qherd.api.auditing import auditing
+from qherd.api.common import Call
 from qherd.control.service import Service
 from qherd.model.errors import Invalid, QherdError
 
@@ -37,7 +42,7 @@ log = structlog.get_logger()
 LARGEST_BODY = 256 << 20
 
 
-def make_app(service: Service) -> Litestar:
+def make_app(service: Service, page_url: Callable[[], Awaitable[str]]) -> Litestar:
     routes = [
         *listings.ROUTES,
         *machines.ROUTES,
@@ -45,6 +50,7 @@ def make_app(service: Service) -> Litestar:
         *work.ROUTES,
         *sources.ROUTES,
         *operation.ROUTES,
+        *tokens.ROUTES,
         *dashboard.ROUTES,
         *alerts.ROUTES,
         *credentials.ROUTES,
@@ -56,7 +62,9 @@ def make_app(service: Service) -> Litestar:
             *metrics.ROUTES,
             *page.ROUTES,
         ],
-        state=State({"service": service}),
+        state=State({"service": service, "page_url": page_url}),
+        guards=[check_role],
+        middleware=[auditing],
         after_exception=[_log_fault],
         exception_handlers={Exception: _explain},
         request_max_body_size=LARGEST_BODY,
@@ -65,6 +73,7 @@ def make_app(service: Service) -> Litestar:
             title="qherd",
             version=__version__,
             path="/api/v1",
+            openapi_router=Router("/api/v1", route_handlers=[], opt=VIEWERS),
             render_plugins=[JsonRenderPlugin()],
             components=Components(
                 security_schemes={"token": SecurityScheme("http", scheme="bearer")}
@@ -98,7 +107,7 @@ async def _log_fault(error: Exception, _: object) -> None:
         log.error("request failed", exc_info=error)
 
 
-def _explain(_: object, error: Exception) -> Response[dict[str, object]]:
+def _explain(request: Call, error: Exception) -> Response[dict[str, object]]:
     if isinstance(error, QherdError):
         status, detail = error.http_status, str(error)
     elif isinstance(error, ValidationException) and isinstance(error.extra, list):
@@ -107,4 +116,5 @@ def _explain(_: object, error: Exception) -> Response[dict[str, object]]:
         status, detail = error.status_code, error.detail
     else:
         status, detail = 500, f"a fault in qherd, which its log describes: {error!r}"
+    request.state["error"] = detail
     return Response({"status_code": status, "detail": detail}, status_code=status)

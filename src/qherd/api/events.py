@@ -10,6 +10,7 @@ from litestar.params import HeaderParameter, QueryParameter
 from litestar.response import Stream
 from msgspec.json import Decoder, encode
 
+from qherd.api.access import VIEWERS, visible
 from qherd.api.common import LARGEST_NUMBER, Call, Clusters, Fresh, service_of
 from qherd.control.journal import event_kinds
 from qherd.control.service import Service
@@ -30,7 +31,7 @@ Kinds = Annotated[
 ]
 
 
-@get("/events", summary="List the events after `after`, or else the latest, in order")
+@get("/events", summary="List the events after `after`, or else the latest, in order", opt=VIEWERS)
 async def events(
     request: Call,
     cluster: Clusters = None,
@@ -41,7 +42,7 @@ async def events(
 ) -> Response[list[Event]]:
     service, kinds = service_of(request), event_kinds(kind or ())
     await service.views.look_back(
-        cluster or (), Scope.EVERYTHING if fresh else Scope.ROUTINE, fresh
+        visible(request, cluster), Scope.EVERYTHING if fresh else Scope.ROUTINE, fresh
     )
     through = service.journal.seq
     entries = await asyncio.to_thread(
@@ -50,7 +51,7 @@ async def events(
         through=through,
         limit=limit,
         kinds=kinds,
-        clusters=cluster or (),
+        clusters=visible(request, cluster),
     )
     decode = Decoder(Event).decode
     return Response([decode(entry[3]) for entry in entries], headers={"X-Last-Seq": str(through)})
@@ -61,6 +62,7 @@ async def events(
     summary="Follow events as server-sent events",
     description="With no position, or one that is no longer in the log, a `snapshot` comes first.",
     media_type="text/event-stream",
+    opt=VIEWERS,
 )
 async def event_stream(
     request: Call,
@@ -71,9 +73,11 @@ async def event_stream(
 ) -> Stream:
     service, kinds = service_of(request), event_kinds(kind or ())
     position = after if last_event_id is None else last_event_id
-    await service.views.look_back(cluster or (), Scope.ROUTINE, fresh=False)
+    await service.views.look_back(visible(request, cluster), Scope.ROUTINE, fresh=False)
     return Stream(
-        _announced(service, request.user, _messages(service, position, kinds, cluster or ())),
+        _announced(
+            service, request.user, _messages(service, position, kinds, visible(request, cluster))
+        ),
         media_type="text/event-stream",
         headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
     )

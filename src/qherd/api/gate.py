@@ -1,59 +1,101 @@
-"""Authenticates every request before anything else sees it."""
+"""Checks and authenticates every request before anything else sees it."""
 
-import hmac
+import asyncio
 import time
 from collections.abc import Callable
+from typing import Any
 
-from litestar.types import ASGIApp, Receive, Scope, Send
+from litestar.types import ASGIApp, Message, Receive, Scope, Send
+from msgspec.json import encode
 
-from qherd.model.principal import Principal, Role
+from qherd.api.perimeter import SAFETY_HEADERS, Perimeter
+from qherd.control.tokens import Tokens, digest_of
+from qherd.model.errors import QherdError, Unauthorized
 
-_REFUSAL = b'{"status_code":401,"detail":"send a valid token as `Authorization: Bearer TOKEN`"}'
-_NOT_FOR_AGENTS = b'{"status_code":403,"detail":"this token can only send heartbeats"}'
+NO_TOKEN = "send a valid token as `Authorization: Bearer TOKEN`"
 
 
 class Gate:
-    def __init__(
-        self,
-        app: ASGIApp,
-        token: str,
-        owner: Principal,
-        bearer: Callable[[bytes], Principal | None],
-    ) -> None:
-        """`bearer` tells whose any other token is."""
-        self._bearer = bearer
-        self._app, self._token, self._owner = app, token.encode(), owner
+    """Puts the caller in the scope as `user`, its secret's digest as `auth`, and its address as
+    `client`. Only the page's own files, which hold no data, are reached with no user."""
+
+    def __init__(self, perimeter: Perimeter, owner_secret: bytes, stop: Callable[[], None]) -> None:
+        self._perimeter, self._owner, self._stop = perimeter, digest_of(owner_secret), stop
+        self._app: ASGIApp | None = None
+        self._tokens: Tokens | None = None
+        self._closed_because = "the server is starting"
+        self._readers: dict[asyncio.Task[Any], str] = {}
         self._open_requests = 0
         self._last_request = time.monotonic()
+
+    def open(self, app: ASGIApp, tokens: Tokens) -> None:
+        self._app, self._tokens = app, tokens
+        tokens.on_revocation = self.cut_off_lapsed
+
+    def close(self, reason: str) -> None:
+        self._app, self._tokens, self._closed_because = None, None, reason
+        self.cut_off_lapsed()
+
+    def cut_off_lapsed(self) -> None:
+        """A stream would otherwise outlive its token."""
+        for task, digest in self._readers.items():
+            if not (self._tokens and self._tokens.opened_by(digest)):
+                task.cancel()
 
     @property
     def idle_seconds(self) -> float:
         return 0 if self._open_requests else time.monotonic() - self._last_request
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not scope["path"].startswith(("/api/", "/metrics")):
-            await self._app(scope, receive, send)
-            return
-        scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-        is_owner = hmac.compare_digest(token.strip(), self._token)
-        principal = self._owner if is_owner else self._bearer(token.strip())
-        if scheme.lower() != b"bearer" or principal is None:
-            await _refuse(send, 401, _REFUSAL)
-            return
-        is_heartbeat = (scope.get("method"), scope["path"]) == ("POST", "/api/v1/heartbeats")
-        if principal.role is Role.AGENT and not is_heartbeat:
-            await _refuse(send, 403, _NOT_FOR_AGENTS)
-            return
-        scope["user"] = principal
+        async def send_safely(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *SAFETY_HEADERS]
+            await send(message)
+
+        path = scope["path"]
+        if path == "/healthz" or (path == "/readyz" and self._app):
+            return await _answer(send_safely, 200, "ok")
+        try:
+            self._identify(scope)
+        except QherdError as error:
+            return await _answer(send_safely, error.http_status, str(error))
+        if self._app:
+            return await self._pass(self._app, scope, receive, send_safely)
+        is_stop = (scope.get("method"), path) == ("POST", "/api/v1/server/stop")
+        if is_stop and scope["auth"] == self._owner:
+            self._stop()
+            return await _answer(send_safely, 200, "stopping")
+        return await _answer(send_safely, 503, self._closed_because)
+
+    def _identify(self, scope: Scope) -> None:
+        headers, peer = dict(scope["headers"]), scope.get("client")
+        if scope["path"] != "/readyz":
+            address = self._perimeter.check(headers, peer[0] if peer else None)
+            scope["client"] = (address, 0) if address else None
+        scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
+        scope["auth"] = digest_of(secret.strip() if scheme.lower() == b"bearer" else b"")
+        scope["user"] = self._tokens and self._tokens.opened_by(scope["auth"])
+        if self._tokens and not scope["user"] and scope["path"].startswith("/api/"):
+            raise Unauthorized(NO_TOKEN)
+
+    async def _pass(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+        task = asyncio.current_task()
+        assert task
+        if scope["user"] and scope.get("method") == "GET":
+            self._readers[task] = scope["auth"]
         self._open_requests += 1
         try:
-            await self._app(scope, receive, send)
+            await app(scope, receive, send)
         finally:
+            self._readers.pop(task, None)
             self._open_requests -= 1
             self._last_request = time.monotonic()
 
 
-async def _refuse(send: Send, status: int, body: bytes) -> None:
-    headers = [(b"content-type", b"application/json"), (b"www-authenticate", b"Bearer")]
+async def _answer(send: Send, status: int, detail: str) -> None:
+    body = encode({"status_code": status, "detail": detail})
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    if status == 401:
+        headers.append((b"www-authenticate", b"Bearer"))
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body, "more_body": False})

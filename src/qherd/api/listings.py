@@ -5,6 +5,7 @@ from typing import Annotated
 from litestar import Response, get
 from litestar.params import FromPath, QueryParameter
 
+from qherd.api.access import VIEWERS, visible
 from qherd.api.common import (
     Call,
     Clusters,
@@ -29,7 +30,9 @@ from qherd.model.work import Detail
 from qherd.store.reader import Page
 
 
-@get("/clusters", summary="List clusters, each with its status and the time of its data")
+@get(
+    "/clusters", summary="List clusters, each with its status and the time of its data", opt=VIEWERS
+)
 async def clusters(
     request: Call,
     cluster: Clusters = None,
@@ -38,12 +41,12 @@ async def clusters(
     limit: Limit = None,
     offset: Offset = 0,
 ) -> Response[list[Cluster]]:
-    found = await service_of(request).views.clusters(cluster or (), fresh)
+    found = await service_of(request).views.clusters(visible(request, cluster), fresh)
     found = sort_records(found, Cluster, sort) if sort else found
     return listing(page_of(found, limit, offset), len(found))
 
 
-@get("/queues", summary="List queues")
+@get("/queues", summary="List queues", opt=VIEWERS)
 async def queues(
     request: Call,
     cluster: Clusters = None,
@@ -53,13 +56,13 @@ async def queues(
     limit: Limit = None,
     offset: Offset = 0,
 ) -> Response[list[Queue]]:
-    found = await service_of(request).views.queues(cluster or (), fresh)
+    found = await service_of(request).views.queues(visible(request, cluster), fresh)
     found = [queue for queue in found if not name or queue.name in name]
     found = sort_records(found, Queue, sort) if sort else found
     return listing(page_of(found, limit, offset), len(found))
 
 
-@get("/jobs", summary="List active and lately ended jobs")
+@get("/jobs", summary="List active and lately ended jobs", opt=VIEWERS)
 async def jobs(
     request: Call,
     cluster: Clusters = None,
@@ -87,13 +90,14 @@ async def jobs(
         fold=fold,
         sort=sort,
     )
-    found = await service_of(request).views.jobs(cluster or (), wanted, fresh)
+    found = await service_of(request).views.jobs(visible(request, cluster), wanted, fresh)
     return listing(with_time_left(page_of(found, limit, offset), now()), len(found))
 
 
-@get("/jobs/{ref:str}", summary="Show a job, an array or work, and why it waits")
+@get("/jobs/{ref:str}", summary="Show a job, an array or work, and why it waits", opt=VIEWERS)
 async def job(request: Call, ref: FromPath[str], fresh: Fresh = False) -> Detail:
     service = service_of(request)
+    await service.rights.check_sees(request.user, [ref])
     if fresh:
         await service.references.refresh(ref)
         await service.dispatcher.caught_up()
@@ -101,7 +105,7 @@ async def job(request: Call, ref: FromPath[str], fresh: Fresh = False) -> Detail
     return detail
 
 
-@get("/history/jobs", summary="List ended jobs, the newest first")
+@get("/history/jobs", summary="List ended jobs, the newest first", opt=VIEWERS)
 async def job_history(
     request: Call,
     cluster: Clusters = None,
@@ -121,10 +125,16 @@ async def job_history(
         queues=tuple(queue or ()),
     )
     views = service_of(request).views
-    return await views.history(cluster or (), wanted, in_utc(since), Page(limit, offset), fresh)
+    return await views.history(
+        visible(request, cluster), wanted, in_utc(since), Page(limit, offset), fresh
+    )
 
 
-@get("/history/queues", summary="List each change in the queues' figures, the newest first")
+@get(
+    "/history/queues",
+    summary="List each change in the queues' figures, the newest first",
+    opt=VIEWERS,
+)
 async def queue_history(
     request: Call,
     cluster: Clusters = None,
@@ -135,7 +145,9 @@ async def queue_history(
     offset: Offset = 0,
 ) -> list[QueueSample]:
     views, page = service_of(request).views, Page(limit, offset)
-    return await views.queue_history(cluster or (), queue or (), in_utc(since), page, fresh)
+    return await views.queue_history(
+        visible(request, cluster), queue or (), in_utc(since), page, fresh
+    )
 
 
 ROUTES = (clusters, queues, jobs, job, job_history, queue_history)

@@ -6,6 +6,8 @@ from litestar import Response, delete, get, post
 from litestar.exceptions import HTTPException
 from litestar.params import FromPath, FromQuery, QueryParameter
 
+from qherd.api.access import ADMINISTRATORS, AGENTS, VIEWERS, visible, visible_node
+from qherd.api.auditing import UNAUDITED, note
 from qherd.api.common import (
     Call,
     Clusters,
@@ -21,7 +23,7 @@ from qherd.api.common import (
 from qherd.cache.query import sort_records
 from qherd.machines.report import pack
 from qherd.machines.view import trouble_first
-from qherd.model.cluster import Node, NodeStatus
+from qherd.model.cluster import LOCAL, Node, NodeStatus
 from qherd.model.machine import (
     LARGEST_REPORT,
     AlienEnding,
@@ -32,13 +34,14 @@ from qherd.model.machine import (
     Process,
     Resumption,
 )
+from qherd.model.principal import Principal, Role
 
 Nodes = Annotated[
     list[str] | None, QueryParameter(description="Names, addresses or ranges; may be repeated.")
 ]
 
 
-@get("/nodes", summary="List nodes, those in trouble first")
+@get("/nodes", summary="List nodes, those in trouble first", opt=VIEWERS)
 async def nodes(
     request: Call,
     cluster: Clusters = None,
@@ -52,7 +55,9 @@ async def nodes(
 ) -> Response[list[Node]]:
     found = [
         node
-        for node in await service_of(request).machines.nodes(cluster or (), name or (), fresh)
+        for node in await service_of(request).machines.nodes(
+            visible(request, cluster), name or (), fresh
+        )
         if (not status or node.status in status)
         and (not queue or not set(queue).isdisjoint(node.queues))
     ]
@@ -60,32 +65,51 @@ async def nodes(
     return listing(page_of(found, limit, offset), len(found))
 
 
-@get("/node-totals", summary="Count nodes by status, and total the figures of those that are up")
+@get(
+    "/node-totals",
+    summary="Count nodes by status, and total the figures of those that are up",
+    opt=VIEWERS,
+)
 async def totals(request: Call, cluster: Clusters = None, fresh: Fresh = False) -> NodeTotals:
-    return await service_of(request).machines.totals(cluster or (), fresh)
+    return await service_of(request).machines.totals(visible(request, cluster), fresh)
 
 
-@get("/nodes/{ref:str}", summary="Show a node with its jobs, GPUs and aliens")
+@get("/nodes/{ref:str}", summary="Show a node with its jobs, GPUs and aliens", opt=VIEWERS)
 async def node(request: Call, ref: FromPath[str], fresh: Fresh = False) -> NodeDetail:
-    return await service_of(request).machines.detail(request.user, ref, fresh)
+    return await service_of(request).machines.detail(
+        request.user, visible_node(request, ref), fresh
+    )
 
 
-@delete("/nodes/{ref:str}", summary="Forget a node's heartbeats, and the node if it is not listed")
+@delete(
+    "/nodes/{ref:str}",
+    summary="Forget a node's heartbeats, and the node if it is not listed",
+    opt=ADMINISTRATORS,
+)
 async def forget(request: Call, ref: FromPath[str]) -> None:
-    await service_of(request).machines.forget(ref)
+    await service_of(request).machines.forget(visible_node(request, ref))
 
 
-@delete("/nodes/{ref:str}/aliens/{pid:int}", summary="End an alien process", status_code=200)
+@delete(
+    "/nodes/{ref:str}/aliens/{pid:int}",
+    summary="End an alien process",
+    status_code=200,
+    opt=ADMINISTRATORS,
+)
 async def end_alien(
     request: Call,
     ref: FromPath[str],
     pid: FromPath[int],
     force: Annotated[bool, QueryParameter(description="SIGKILL rather than SIGTERM.")] = False,
 ) -> AlienEnding:
-    return await service_of(request).machines.end_alien(ref, pid, force)
+    return await service_of(request).machines.end_alien(visible_node(request, ref), pid, force)
 
 
-@get("/processes", summary="List your processes on the probed nodes, another user's, or aliens")
+@get(
+    "/processes",
+    summary="List your processes on the probed nodes, another user's, or aliens",
+    opt=VIEWERS,
+)
 async def processes(
     request: Call,
     cluster: Clusters = None,
@@ -98,20 +122,24 @@ async def processes(
     offset: Offset = 0,
 ) -> Response[list[Process]]:
     found = await service_of(request).machines.processes(
-        request.user, cluster or (), node or (), user or (), aliens, fresh
+        request.user, visible(request, cluster), node or (), user or (), aliens, fresh
     )
     found = sort_records(found, Process, sort) if sort else found
     return listing(page_of(found, limit, offset), len(found))
 
 
-@post("/drain", summary="Keep new jobs off nodes", status_code=200)
+@post("/drain", summary="Keep new jobs off nodes", status_code=200, opt=ADMINISTRATORS)
 async def drain(request: Call, data: Drain) -> list[Node]:
-    return await service_of(request).machines.set_offline(data.nodes, data.reason)
+    await note(request, data.nodes, f"({data.reason})")
+    refs = [visible_node(request, ref) for ref in data.nodes]
+    return await service_of(request).machines.set_offline(refs, data.reason)
 
 
-@post("/resume", summary="Let jobs back on to nodes", status_code=200)
+@post("/resume", summary="Let jobs back on to nodes", status_code=200, opt=ADMINISTRATORS)
 async def resume(request: Call, data: Resumption) -> list[Node]:
-    return await service_of(request).machines.set_offline(data.nodes, None)
+    await note(request, data.nodes)
+    refs = [visible_node(request, ref) for ref in data.nodes]
+    return await service_of(request).machines.set_offline(refs, None)
 
 
 @post(
@@ -120,6 +148,7 @@ async def resume(request: Call, data: Resumption) -> list[Node]:
     description="The body is the probe's output. An agent's token opens this route alone.",
     status_code=200,
     request_max_body_size=LARGEST_REPORT,
+    opt=AGENTS | UNAUDITED,
 )
 async def heartbeat(
     request: Call,
@@ -137,23 +166,9 @@ async def heartbeat(
             error.detail = f"the heartbeat is larger than the limit of {LARGEST_REPORT >> 20} MB"
         raise
     packed = message if compressed else pack(message)
+    [cluster, *_] = visible(request, [cluster] if cluster else None) or [LOCAL]
     machines = service_of(request).machines
-    return await machines.heartbeat(request.user, cluster, node, packed, may_end)
+    return await machines.heartbeat(Principal(cluster, Role.AGENT), cluster, node, packed, may_end)
 
 
-@post(
-    "/clusters/{name:str}/agent-token",
-    summary="Get the token with which a cluster's agents send heartbeats",
-    status_code=200,
-)
-async def agent_token(
-    request: Call,
-    name: FromPath[str],
-    renew: Annotated[bool, QueryParameter(description="Revoke the old one.")] = False,
-) -> dict[str, str]:
-    service = service_of(request)
-    await service.fleet.select([name])
-    return {"token": service.agent_tokens.issue(name, renew)}
-
-
-ROUTES = (nodes, totals, node, forget, end_alien, processes, drain, resume, heartbeat, agent_token)
+ROUTES = (nodes, totals, node, forget, end_alien, processes, drain, resume, heartbeat)

@@ -8,6 +8,8 @@ from litestar.response import Stream as Streamed
 from msgspec.json import encode
 
 from qherd.api import sharing
+from qherd.api.access import SUBMITTERS, VIEWERS, visible
+from qherd.api.auditing import UNAUDITED, note
 from qherd.api.common import (
     LARGEST_NUMBER,
     Call,
@@ -20,7 +22,9 @@ from qherd.api.common import (
 )
 from qherd.control.outputs import pack_outputs
 from qherd.control.uploads import LARGEST_UPLOAD
+from qherd.model.errors import Forbidden
 from qherd.model.observation import Scope
+from qherd.model.principal import Role
 from qherd.model.request import Request, Stream
 from qherd.model.work import ActionRequest, ActionResult, Decision, Detail, Lookup, Plan, Work
 
@@ -32,24 +36,38 @@ Patience = Annotated[
 ]
 
 
-@post("/work", summary="Submit one job")
+@post("/work", summary="Submit one job", opt=SUBMITTERS)
 async def submit(request: Call, data: Request, wait: Patience = 120) -> Work:
-    [work] = await service_of(request).submit(request.user, [data], wait)
+    [work] = await _submit(request, [data], wait)
     return work
 
 
-@post("/work/bulk", summary="Submit many jobs; if any request is wrong, none is taken")
+@post(
+    "/work/bulk", summary="Submit many jobs; if any request is wrong, none is taken", opt=SUBMITTERS
+)
 async def submit_many(request: Call, data: list[Request], wait: Patience = 120) -> list[Work]:
-    return await service_of(request).submit(request.user, data, wait)
+    return await _submit(request, data, wait)
 
 
-@post("/work/dry-run", summary="Show what a request would send", status_code=200)
+async def _submit(request: Call, requests: list[Request], patience: float) -> list[Work]:
+    service = service_of(request)
+    works = await service.intake.accept(request.user, requests)
+    await note(request, [work.id for work in works])
+    return await service.dispatcher.dispatched(works, patience)
+
+
+@post(
+    "/work/dry-run",
+    summary="Show what a request would send",
+    status_code=200,
+    opt=SUBMITTERS | UNAUDITED,
+)
 async def dry_run(request: Call, data: Request) -> Plan:
     [plan] = await service_of(request).intake.plan(request.user, [data])
     return plan
 
 
-@get("/work", summary="List what qherd was asked to run, the newest first")
+@get("/work", summary="List what qherd was asked to run, the newest first", opt=VIEWERS)
 async def work(
     request: Call,
     cluster: Clusters = None,
@@ -59,20 +77,29 @@ async def work(
     offset: Offset = 0,
 ) -> list[Work]:
     service = service_of(request)
-    await service.views.look_back(cluster or (), Scope.OWN_JOBS, fresh)
+    await service.views.look_back(visible(request, cluster), Scope.OWN_JOBS, fresh)
     await service.dispatcher.caught_up()
     return await service.views.work(
-        clusters=cluster or (), states=states or (), limit=limit, offset=offset
+        clusters=visible(request, cluster), states=states or (), limit=limit, offset=offset
     )
 
 
-@post("/work/{work_id:str}/decision", summary="Decide unsettled work", status_code=200)
+@post(
+    "/work/{work_id:str}/decision", summary="Decide unsettled work", status_code=200, opt=SUBMITTERS
+)
 async def decide(request: Call, work_id: FromPath[str], data: Decision) -> Work:
+    await service_of(request).rights.check_owns(request.user, [work_id])
+    if data.job and request.user.role is not Role.ADMINISTRATOR:
+        raise Forbidden("only an administrator may say that a job belongs to some work")
+    await note(request, data.choice, data.job or ())
     return await service_of(request).dispatcher.decide(work_id, data)
 
 
 @post(
-    "/uploads", summary="Upload input files as a tar archive", request_max_body_size=LARGEST_UPLOAD
+    "/uploads",
+    summary="Upload input files as a tar archive",
+    request_max_body_size=LARGEST_UPLOAD,
+    opt=SUBMITTERS,
 )
 async def upload(request: Call) -> dict[str, str]:
     return {"id": await service_of(request).uploads.receive(request.stream())}
@@ -83,9 +110,11 @@ async def upload(request: Call) -> dict[str, str]:
     summary="Fetch the work's outputs as a tar archive",
     description="X-Missing lists, in JSON, the positions of those that do not exist.",
     media_type="application/x-tar",
+    opt=SUBMITTERS,
 )
 async def outputs(request: Call, work_id: FromPath[str]) -> Streamed:
     service = service_of(request)
+    await service.rights.check_owns(request.user, [work_id])
     [work] = await service.ledger.get([work_id])
     sizes, archive = await pack_outputs(service.fleet, work)
     missing = [position for position, size in enumerate(sizes) if size is None]
@@ -93,16 +122,29 @@ async def outputs(request: Call, work_id: FromPath[str]) -> Streamed:
     return Streamed(archive, media_type="application/x-tar", headers=headers)
 
 
-@post("/actions", summary="Cancel, hold or release, with a result for each job", status_code=200)
+@post(
+    "/actions",
+    summary="Cancel, hold or release, with a result for each job",
+    status_code=200,
+    opt=SUBMITTERS,
+)
 async def act(request: Call, data: ActionRequest) -> list[ActionResult]:
     service = service_of(request)
+    await note(request, data.action, data.refs)
+    await service.rights.check_owns(request.user, data.refs)
     results = await service.actions.act(data.action, data.refs)
     await service.dispatcher.caught_up()
     return results
 
 
-@post("/lookup", summary="Show many jobs at once, or wait for any to change", status_code=200)
+@post(
+    "/lookup",
+    summary="Show many jobs at once, or wait for any to change",
+    status_code=200,
+    opt=VIEWERS | UNAUDITED,
+)
 async def lookup(request: Call, data: Lookup) -> list[Detail]:
+    await service_of(request).rights.check_sees(request.user, data.refs)
     return await service_of(request).await_change(data.refs, data.wait)
 
 
@@ -111,6 +153,7 @@ async def lookup(request: Call, data: Lookup) -> list[Detail]:
     summary="Read up to 8 MB of a job's output",
     description="X-Offset says where the bytes start. X-Size is absent until the file exists.",
     media_type="application/octet-stream",
+    opt=SUBMITTERS,
 )
 async def output(
     request: Call,
@@ -123,8 +166,9 @@ async def output(
         ),
     ] = 0,
 ) -> Response[bytes]:
+    await service_of(request).rights.check_owns(request.user, [ref])
     excerpt = await service_of(request).logs.read(ref, stream, offset)
-    headers = {"X-Offset": str(excerpt.offset), "X-Content-Type-Options": "nosniff"}
+    headers = {"X-Offset": str(excerpt.offset)}
     if excerpt.size is not None:
         headers["X-Size"] = str(excerpt.size)
     return Response(excerpt.data, media_type="application/octet-stream", headers=headers)

@@ -21,27 +21,13 @@ _SCRIPT_DEADLINE = 30
 @click.option("--name", help="The node's name. [default: this host's]")
 @click.option("--may-end", is_flag=True, help="End the aliens that an administrator names.")
 @click.option("--once", is_flag=True, help="Send one heartbeat, and exit.")
-@click.option("--print-token", is_flag=True, help="Print the token for the cluster's agents.")
-@click.option("--renew-token", is_flag=True, help="Revoke that token, and print a new one.")
-def agent(
-    cluster: str | None,
-    name: str | None,
-    may_end: bool,
-    once: bool,
-    print_token: bool,
-    renew_token: bool,
-) -> None:
+def agent(cluster: str | None, name: str | None, may_end: bool, once: bool) -> None:
     """Send this machine's heartbeats to a server.
 
-    Set QHERD_URL to the server, and QHERD_TOKEN to what `qherd agent -c CLUSTER --print-token`
-    prints there. That token can do nothing but send heartbeats.
+    Set QHERD_URL to the server, and QHERD_TOKEN to what `qherd token add NAME --role agent
+    -c CLUSTER` prints there. That token can do nothing but send heartbeats.
     """
     client = Client()
-    if print_token or renew_token:
-        if not cluster:
-            raise Invalid("which cluster is the token for? Give -c")
-        print(client.agent_token(cluster, renew=renew_token))
-        return
     name = name or _own_name()
     interval, state = _FIRST_RETRY, ""
     while True:

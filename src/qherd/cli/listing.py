@@ -81,6 +81,23 @@ def limit_option(default: int | None = None) -> Callable[[Function], Function]:
     )
 
 
+def print_records(
+    rows: Sequence[Row],
+    kind: type[Row],
+    columns: Sequence[Column[Row]],
+    nothing: str,
+    as_json: bool,
+    as_csv: bool,
+) -> None:
+    """For a listing that is not of any cluster."""
+    if as_json:
+        print_json(list(rows))
+    elif as_csv:
+        print_csv(rows, kind)
+    else:
+        print("\n".join(render(columns, rows)) if rows else nothing)
+
+
 class Presenter:
     def __init__(
         self, cluster: list[str], as_json: bool, as_csv: bool, fresh: bool, watch: bool = False

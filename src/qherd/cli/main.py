@@ -13,6 +13,7 @@ from qherd.model.errors import Invalid, QherdError
 
 _SECTIONS = {
     "Look": {
+        "page": "open",
         "look": "clusters queues jobs history",
         "show": "show",
         "events": "events",
@@ -31,7 +32,8 @@ _SECTIONS = {
         "sources": "sources",
     },
     "Run and set up": {
-        "setup": "add remove login doctor serve stop token completion",
+        "setup": "add remove login doctor serve stop completion",
+        "access": "token audit",
         "credential": "credential",
         "backup": "backup",
     },

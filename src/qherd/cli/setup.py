@@ -23,9 +23,9 @@ name_argument = click.argument("name", shell_complete=complete_cluster)
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(0, 65535), help="On 127.0.0.1. [default: 8642 if free]")
+@click.option("--port", type=click.IntRange(0, 65535), help="[default: 8642 if free]")
 def serve(port: int | None) -> None:
-    """Run the server in the foreground, with the API on a port.
+    """Run the server in the foreground, and print a link to its page.
 
     Other commands start one in the background when they need it; this takes over from that one.
     """
@@ -45,14 +45,6 @@ def stop() -> None:
             f"the server was last seen on {holder.host}; run `qherd stop` there"
         )
     print("No server is running.")
-
-
-@click.command()
-def token() -> None:
-    """Print the token for your own server's API."""
-    home = Home()
-    Client(home=home).server()
-    print(home.token_file.read_text().strip())
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """The Python client."""
 
+from qherd.client.access import Access
 from qherd.client.alerts import Alerts
 from qherd.client.backup import Backups
 from qherd.client.credentials import Credentials
@@ -8,5 +9,5 @@ from qherd.client.sharing import Sharing
 from qherd.client.sources import Sources
 
 
-class Client(Sharing, Machines, Sources, Alerts, Credentials, Backups):
+class Client(Sharing, Machines, Sources, Access, Alerts, Credentials, Backups):
     """Every call raises a `QherdError` whose message is fit to show."""

@@ -58,6 +58,10 @@ class Connection:
         self._lock = threading.Lock()
 
     @property
+    def base_url(self) -> str | None:
+        return self.url and self.url.rstrip("/").removesuffix("/api/v1")
+
+    @property
     def is_on_this_machine(self) -> bool:
         return self._address.hostname in (None, "localhost", "127.0.0.1", "::1")
 

@@ -39,10 +39,6 @@ class Machines(Watching):
         with self.connection.open("DELETE", f"/nodes/{segment(ref)}") as response:
             response.read()
 
-    def agent_token(self, cluster: str, *, renew: bool = False) -> str:
-        path = f"/clusters/{segment(cluster)}/agent-token"
-        return self.connection.call("POST", path, dict[str, str], {"renew": renew})["token"]
-
     def heartbeat(
         self,
         report: bytes,

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from qherd.config.alerts import AlertRule, alert_rule
+from qherd.config.server import ServerSettings, server_settings
 from qherd.config.sources import PilotNodes, source_settings
 from qherd.config.store import StoreSettings, store_settings
 from qherd.config.values import Duration, Size, Text, convert
@@ -58,6 +59,7 @@ class ClusterSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 class Retention(Struct, frozen=True, forbid_unknown_fields=True):
     events: Duration = Duration(7 * 86_400)
     history: Duration = Duration(90 * 86_400)
+    audit: Duration = Duration(365 * 86_400)
 
 
 class DriverSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -94,6 +96,7 @@ class Settings(Struct, frozen=True):
     retention: Retention
     alerts: dict[str, AlertRule]
     store: StoreSettings
+    server: ServerSettings
 
 
 class _File(Struct, forbid_unknown_fields=True):
@@ -105,6 +108,7 @@ class _File(Struct, forbid_unknown_fields=True):
     retention: dict[str, Any] = {}
     alerts: dict[str, Any] = {}
     store: dict[str, Any] = {}
+    server: dict[str, Any] = {}
 
 
 _LOCAL_ONLY = {"cpus", "memory"}
@@ -162,6 +166,7 @@ def parse_settings(text: str) -> Settings:
         retention=convert(file.retention, Retention, "retention"),
         alerts={name: alert_rule(name, table, known) for name, table in file.alerts.items()},
         store=store_settings(file.store),
+        server=server_settings(file.server),
     )
 
 

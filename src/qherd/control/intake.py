@@ -11,12 +11,13 @@ from qherd.control.fleet import Fleet
 from qherd.control.ledger import Ledger
 from qherd.control.poller import Poller
 from qherd.control.references import References
+from qherd.control.rights import Rights
 from qherd.control.router import Route, Router
 from qherd.control.submission import directory_on, resolve, share_of
 from qherd.control.uploads import Uploads
 from qherd.model.classes import class_for
 from qherd.model.cluster import ClusterStatus
-from qherd.model.errors import Conflict, Invalid, NotFound, QherdError
+from qherd.model.errors import Conflict, Forbidden, Invalid, NotFound, QherdError
 from qherd.model.principal import Principal
 from qherd.model.request import LARGEST_SCRIPT, Request, Submission
 from qherd.model.work import Order, Plan, Work
@@ -28,13 +29,15 @@ MOST_REQUESTS = 10_000
 
 class Intake:
     def __init__(
-        self, fleet: Fleet, ledger: Ledger, references: References, uploads: Uploads
+        self, fleet: Fleet, ledger: Ledger, references: References, uploads: Uploads, rights: Rights
     ) -> None:
-        self._fleet, self._ledger = fleet, ledger
+        self._fleet, self._ledger, self._rights = fleet, ledger, rights
         self._references, self._uploads = references, uploads
 
     async def accept(self, principal: Principal, requests: Sequence[Request]) -> list[Work]:
         """All of them or, if any is wrong, none."""
+        for request in requests:
+            await self._rights.check_request(principal, request)
         known = await self._ledger.with_keys([request.key for request in requests if request.key])
         repeats = [
             known.get((request.owner or principal.name, request.key)) for request in requests
@@ -45,6 +48,8 @@ class Intake:
         return [repeat or next(added) for repeat in repeats]
 
     async def plan(self, principal: Principal, requests: Sequence[Request]) -> list[Plan]:
+        for request in requests:
+            await self._rights.check_request(principal, request)
         plans = []
         dependencies = Dependencies(self._fleet, self._references, self._ledger)
         for draft, route in await self._draft_all(principal, requests):
@@ -72,9 +77,10 @@ class Intake:
             raise Invalid(f"one call may hold at most {MOST_REQUESTS} requests")
         requests = list(map(self._aimed, requests))
         await self._fleet.select()
-        known = self._fleet.job_runners()
         choices = {request.clusters for request in requests}
-        named = {name for choice in choices for name in candidate_clusters(choice, known)}
+        resolved = {choice: self._candidates(principal, choice) for choice in choices}
+        requests = [replace(request, clusters=resolved[request.clusters]) for request in requests]
+        named = {name for choice in resolved.values() for name in choice}
         for poller in map(self._fleet.poller, named):
             # A sole cluster's first login is worth waiting out; among several, a hung one is not.
             await poller.first_look(poller.backend.settings.timeout if len(named) == 1 else None)
@@ -97,11 +103,19 @@ class Intake:
             drafts.append((draft, route))
         return drafts
 
+    def _candidates(self, principal: Principal, named: Sequence[str]) -> tuple[str, ...]:
+        runners = self._fleet.job_runners()
+        open_to_it = [name for name in runners if not self._rights.why_not_run(principal, name)]
+        clusters = candidate_clusters(named, open_to_it)
+        for name in clusters:
+            if refusal := self._rights.why_not_run(principal, name):
+                raise Forbidden(refusal)
+        return clusters
+
     async def _draft(self, principal: Principal, request: Request) -> Order:
         check(replace(request, command=("reservation",)) if request.reservation else request)
-        clusters = candidate_clusters(request.clusters, self._fleet.job_runners())
-        check_kind(replace(request, clusters=clusters))
-        pollers = [self._fleet.poller(name) for name in clusters]
+        check_kind(request)
+        pollers = [self._fleet.poller(name) for name in request.clusters]
         if unfit := [poller.name for poller in pollers if not poller.backend.runs_jobs]:
             raise Invalid(f"{unfit[0]} is a list of hosts, with no scheduler to run jobs")
         script = request.script_base64 if request.script is None else request.script.encode()
@@ -119,7 +133,6 @@ class Intake:
         is_here = any(not poller.backend.settings.ssh for poller in pollers)
         request = replace(
             request,
-            clusters=clusters,
             script=None,
             script_base64=None if script is None else cleaned(script),
             caller=request.caller if is_here else None,

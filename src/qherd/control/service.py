@@ -5,10 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 
 import structlog
+from sqlalchemy import Engine
 
 from qherd.control.actions import Actions
-from qherd.control.agent_tokens import AgentTokens
 from qherd.control.alerts import Alerts
+from qherd.control.audit import Audit
 from qherd.control.dispatcher import Dispatcher
 from qherd.control.fleet import Fleet
 from qherd.control.intake import Intake
@@ -18,15 +19,15 @@ from qherd.control.logs import Logs
 from qherd.control.machines import Machines
 from qherd.control.poller import Poller
 from qherd.control.references import References
+from qherd.control.rights import Rights
 from qherd.control.sources import Sources
+from qherd.control.tokens import Tokens
 from qherd.control.uploads import Uploads
 from qherd.control.views import Views
 from qherd.home import Home
 from qherd.model.cluster import ClusterStatus
-from qherd.model.principal import Principal
-from qherd.model.request import Request
-from qherd.model.work import Detail, Work
-from qherd.store.database import open_database
+from qherd.model.errors import QherdError
+from qherd.model.work import Detail
 
 log = structlog.get_logger()
 
@@ -35,27 +36,30 @@ _TIDYING_INTERVAL = 3600.0
 
 
 class Service:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, engine: Engine, stopping: asyncio.Event) -> None:
         self.home = home
-        self.journal = journal = Journal(open_database(home.database))
+        self.journal = journal = Journal(engine)
         self.ledger = ledger = Ledger(journal)
         self.fleet = fleet = Fleet(home, journal, on_poll=self._after_poll)
         self.uploads = Uploads(home.state / "uploads")
         self.references = references = References(fleet, ledger, journal)
         self.views = Views(fleet, ledger, journal)
         self.machines = Machines(fleet, self.views)
-        self.agent_tokens = AgentTokens(home.state / "agent-tokens.json")
+        self.tokens = Tokens(fleet, journal)
+        self.audit = Audit(journal)
+        self.rights = Rights(fleet, ledger, journal, references)
         self.sources = Sources(fleet, ledger, journal, self.views)
-        self.intake = Intake(fleet, ledger, references, self.uploads)
+        self.intake = Intake(fleet, ledger, references, self.uploads, self.rights)
         self.dispatcher = Dispatcher(fleet, ledger, journal, references, self.uploads)
         self.actions = Actions(fleet, ledger, references)
         self.logs = Logs(fleet, references)
         self.alerts = Alerts(fleet, ledger, journal)
-        self.stopping = asyncio.Event()
+        self.stopping = stopping
         self._keep_logins = False
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        await self.audit.start()
         await self.alerts.start()
         await self.fleet.start()
         loops = (
@@ -64,6 +68,7 @@ class Service:
             self.sources.run(),
             self.alerts.run(),
             self._tidy(),
+            self._prune(),
         )
         tasks = [asyncio.create_task(loop) for loop in loops]
         try:
@@ -88,13 +93,6 @@ class Service:
             return True
         has_work = self.ledger.orders or self.sources.runners or self.alerts.has_duties
         return bool(has_work) or any(c.holds_interactive_login() for c in channels)
-
-    async def submit(
-        self, principal: Principal, requests: Sequence[Request], patience: float
-    ) -> list[Work]:
-        return await self.dispatcher.dispatched(
-            await self.intake.accept(principal, requests), patience
-        )
 
     async def await_change(self, refs: Sequence[str], patience: float) -> list[Detail]:
         """Returns at once if any is final, and else when one moves on."""
@@ -130,7 +128,18 @@ class Service:
 
     async def _tidy_here(self) -> None:
         self.uploads.sweep({order.request.inputs for order in self.ledger.orders.values()})
-        await self.journal.prune(self.fleet.settings.retention)
+
+    async def _prune(self) -> None:
+        await asyncio.sleep(_FIRST_TIDYING)
+        while True:
+            retention = self.fleet.settings.retention
+            try:
+                await self.journal.prune(retention)
+                await self.audit.prune(retention.audit)
+            except QherdError as error:
+                log.warning("cannot prune the store", error=str(error))
+            shortest = min(retention.events, retention.history, retention.audit)
+            await asyncio.sleep(min(max(shortest / 10, 1), _TIDYING_INTERVAL))
 
     async def _tidy_cluster(self, poller: Poller) -> None:
         await poller.first_look(poller.backend.settings.timeout)
