@@ -1,11 +1,14 @@
 """Parameters and responses that several routes share."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
 
 from litestar import Request, Response
 from litestar.params import QueryParameter
+from litestar.response import Stream
+from msgspec.json import encode
 
 from qherd.control.service import Service
 from qherd.model.principal import Principal
@@ -13,6 +16,7 @@ from qherd.model.principal import Principal
 Record = TypeVar("Record")
 Call = Request[Principal, Any, Any]
 LARGEST_NUMBER = 2**53
+_ROWS_A_PIECE = 2000
 
 Clusters = Annotated[list[str] | None, QueryParameter(description="Only these; may be repeated.")]
 Names = Annotated[list[str] | None, QueryParameter(description="Any of these; may be repeated.")]
@@ -37,8 +41,22 @@ def page_of(records: Sequence[Record], limit: int | None, offset: int) -> list[R
     return list(records[offset : None if limit is None else offset + limit])
 
 
-def listing(page: list[Record], total: int) -> Response[list[Record]]:
-    return Response(page, headers={"X-Total-Count": str(total)})
+def listing(
+    page: list[Record], total: int, finish: Callable[[list[Record]], list[Record]] = list
+) -> Response[list[Record]]:
+    """A long one goes in pieces, so that it neither holds up other requests nor fills the memory."""
+    headers = {"X-Total-Count": str(total)}
+    if len(page) <= _ROWS_A_PIECE:
+        return Response(finish(page), headers=headers)
+
+    async def pieces() -> AsyncIterator[bytes]:
+        for start in range(0, len(page), _ROWS_A_PIECE):
+            rows = encode(finish(page[start : start + _ROWS_A_PIECE]))
+            yield (b"," if start else b"[") + memoryview(rows)[1:-1]
+            await asyncio.sleep(0)
+        yield b"]"
+
+    return Stream(pieces(), media_type="application/json", headers=headers)  # type: ignore[return-value]
 
 
 def in_utc(moment: datetime | None) -> datetime | None:

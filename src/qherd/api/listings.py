@@ -22,7 +22,9 @@ from qherd.api.common import (
     page_of,
     service_of,
 )
-from qherd.cache.query import JobFilter, job_states, sort_records, with_time_left
+from qherd.cache.ordering import sort_records
+from qherd.cache.query import JobFilter, job_states, with_time_left
+from qherd.control.rights import own_work_only
 from qherd.model.cluster import Cluster, Queue, QueueSample
 from qherd.model.job import Job
 from qherd.model.units import now
@@ -70,8 +72,12 @@ async def jobs(
     user: Names = None,
     states: States = None,
     queue: Names = None,
-    name: Annotated[str | None, QueryParameter(description="`*` and `?` are wildcards.")] = None,
-    search: Annotated[str | None, QueryParameter(description="Words to find, in any case.")] = None,
+    name: Annotated[
+        str | None, QueryParameter(max_length=1000, description="`*` and `?` are wildcards.")
+    ] = None,
+    search: Annotated[
+        str | None, QueryParameter(max_length=1000, description="Words to find, in any case.")
+    ] = None,
     parent: Annotated[str | None, QueryParameter(description="Only this array's tasks.")] = None,
     fold: Annotated[bool, QueryParameter(description="One row per array and state.")] = False,
     fresh: Fresh = False,
@@ -81,6 +87,7 @@ async def jobs(
 ) -> Response[list[Job]]:
     wanted = JobFilter(
         everyone=everyone,
+        owner=own_work_only(request.user),
         users=tuple(user or ()),
         states=job_states(states or ()),
         queues=tuple(queue or ()),
@@ -90,8 +97,9 @@ async def jobs(
         fold=fold,
         sort=sort,
     )
-    found = await service_of(request).views.jobs(visible(request, cluster), wanted, fresh)
-    return listing(with_time_left(page_of(found, limit, offset), now()), len(found))
+    views, at = service_of(request).views, now()
+    page, total = await views.jobs(visible(request, cluster), wanted, fresh, Page(limit, offset))
+    return listing(page, total, lambda rows: with_time_left(rows, at))
 
 
 @get("/jobs/{ref:str}", summary="Show a job, an array or work, and why it waits", opt=VIEWERS)

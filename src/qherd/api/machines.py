@@ -20,7 +20,7 @@ from qherd.api.common import (
     page_of,
     service_of,
 )
-from qherd.cache.query import sort_records
+from qherd.cache.ordering import sort_records
 from qherd.machines.report import pack
 from qherd.machines.view import trouble_first
 from qherd.model.cluster import LOCAL, Node, NodeStatus

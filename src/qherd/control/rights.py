@@ -18,6 +18,11 @@ def check_sees(principal: Principal, cluster: str | None) -> None:
         raise Forbidden(f"this token is only for {', '.join(principal.clusters)}")
 
 
+def own_work_only(principal: Principal) -> str | None:
+    """Submitters share an account, so "your own jobs" are those of their own work."""
+    return principal.name if principal.role is Role.SUBMITTER else None
+
+
 def sees_work(principal: Principal, work: Work) -> bool:
     """Work has no cluster while it waits to be routed."""
     return principal.sees(work.cluster) or (work.cluster is None and work.owner == principal.name)

@@ -1,13 +1,12 @@
 """Answers to listings. They read the cache or the store, and never ask a scheduler themselves."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Sequence
 from datetime import datetime
 
-from qherd.cache.query import JobFilter, select_jobs
-from qherd.cache.snapshot import Snapshot
+from qherd.cache.query import JobFilter
 from qherd.control.fleet import Fleet
+from qherd.control.job_pages import JobPages
 from qherd.control.journal import Journal
 from qherd.control.ledger import Ledger
 from qherd.control.poller import Poller
@@ -21,8 +20,6 @@ from qherd.store.database import StoreError
 from qherd.store.reader import Page
 
 _TRIES_TO_STORE = 100
-_ANSWERS_KEPT = 256
-_ROWS_KEPT = 2_000_000
 _WORK_ENDS = {"refused", "failed", "timeout", "cancelled", "gone", "completed"}
 _WORK_GROUPS: dict[str, set[str]] = {
     "active": {state.value for state in WorkState} - _WORK_ENDS,
@@ -34,9 +31,7 @@ _WORK_GROUPS: dict[str, set[str]] = {
 class Views:
     def __init__(self, fleet: Fleet, ledger: Ledger, journal: Journal) -> None:
         self._fleet, self._ledger, self._journal = fleet, ledger, journal
-        self._answers: OrderedDict[tuple[JobFilter, tuple[Snapshot, ...]], list[Job]] = (
-            OrderedDict()
-        )
+        self._pages = JobPages(journal.reader)
 
     async def look(self, names: Sequence[str], scope: Scope, fresh: bool) -> list[Poller]:
         pollers = await self._fleet.select(names)
@@ -64,24 +59,16 @@ class Views:
     async def queues(self, names: Sequence[str], fresh: bool) -> list[Queue]:
         return _queues(await self.look(names, Scope.EVERYTHING, fresh))
 
-    async def jobs(self, names: Sequence[str], wanted: JobFilter, fresh: bool) -> list[Job]:
-        """The caller must not change the list: it is shared until the next poll."""
+    async def jobs(
+        self, names: Sequence[str], wanted: JobFilter, fresh: bool, page: Page
+    ) -> tuple[list[Job], int]:
+        """The page, which the caller must not change, and how many there are in all."""
         scope = Scope.EVERYTHING if wanted.everyone or wanted.users else Scope.ROUTINE
         snapshots = tuple(poller.snapshot for poller in await self.look(names, scope, fresh))
-        key = (wanted, snapshots)
-        if key not in self._answers:
-            self.forget_old_answers()
-            self._answers[key] = select_jobs(snapshots, wanted)
-        self._answers.move_to_end(key)
-        return self._answers[key]
+        return await self._pages.page(snapshots, wanted, page.limit, page.offset)
 
     def forget_old_answers(self) -> None:
-        current = {poller.snapshot for poller in self._fleet.pollers.values()}
-        for key in [key for key in self._answers if not current.issuperset(key[1])]:
-            del self._answers[key]
-        rows = sum(map(len, self._answers.values()))
-        while len(self._answers) >= _ANSWERS_KEPT or rows > _ROWS_KEPT:
-            rows -= len(self._answers.popitem(last=False)[1])
+        self._pages.forget_all_but({poller.snapshot for poller in self._fleet.pollers.values()})
 
     async def state(self, pollers: Sequence[Poller]) -> State:
         """Shows nothing that an event after `seq` will announce."""

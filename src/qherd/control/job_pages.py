@@ -1,0 +1,103 @@
+"""Pages of jobs. What was worked out for a cluster is remembered until its next poll."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, TypeVar
+
+from qherd.cache.ordering import merged_page, ordered
+from qherd.cache.query import JobFilter, job_order, searched_texts, select_jobs
+from qherd.cache.snapshot import Snapshot
+from qherd.model.job import Job
+from qherd.store.reader import Reader
+
+Answer = TypeVar("Answer")
+
+_ROWS_KEPT = 6_000_000
+_ROWS_AN_ENTRY = 100
+_ROWS_A_TEXT = 12
+"""An entry, and a searched text, count as this many rows of a list, which take 8 bytes each."""
+
+
+class JobPages:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._kept: OrderedDict[tuple[tuple[Snapshot, ...], Hashable], tuple[Any, int]]
+        self._kept = OrderedDict()
+        self._rows = 0
+        # Threads would only take turns, and a thousand clients with one question cost one answer.
+        self._working = asyncio.Lock()
+
+    async def page(
+        self, snapshots: tuple[Snapshot, ...], wanted: JobFilter, limit: int | None, offset: int
+    ) -> tuple[list[Job], int]:
+        """The page, which the caller must not change, and how many there are in all."""
+        key = (snapshots, (wanted, limit, offset))
+        if known := self._kept.get(key):
+            self._kept.move_to_end(key)
+            page: tuple[list[Job], int] = known[0]
+            return page
+        terms = job_order(wanted.sort)
+        runs = [run for s in snapshots if s.jobs for run in await self._selected(s, wanted)]
+        total = sum(map(len, runs))
+        stop = total if limit is None else min(offset + limit, total)
+        return await self._remembered(
+            *key, lambda: (merged_page(runs, terms, offset, stop), total), lambda p: len(p[0])
+        )
+
+    def forget_all_but(self, current: Collection[Snapshot]) -> None:
+        for key in [key for key in self._kept if not all(s in current for s in key[0])]:
+            self._rows -= self._kept.pop(key)[1]
+
+    async def _selected(self, snapshot: Snapshot, wanted: JobFilter) -> Sequence[list[Job]]:
+        others_too = bool(wanted.everyone or wanted.users)
+        base = (others_too, None if others_too else wanted.owner, wanted.sort)
+
+        def sort() -> list[Job]:
+            jobs = snapshot.shown_jobs if others_too else self._own(snapshot, wanted.owner)
+            return ordered(jobs, job_order(wanted.sort))
+
+        jobs, texts = await self._remembered((snapshot,), base, sort, len), []
+        if wanted.search:
+            texts = await self._remembered(
+                (snapshot,),
+                (*base, "texts"),
+                lambda: searched_texts(jobs),
+                lambda texts: len(texts) * _ROWS_A_TEXT,
+            )
+        return await self._remembered(
+            (snapshot,),
+            wanted,
+            lambda: select_jobs(jobs, texts, wanted),
+            lambda runs: sum(len(run) for run in runs if run is not jobs),
+        )
+
+    def _own(self, snapshot: Snapshot, owner: str | None) -> list[Job]:
+        if owner is None:
+            return snapshot.own_jobs
+        ids = list({job.parent or job.id for job in snapshot.own_jobs})
+        # The newest work comes first, and it is the one that has an id which was used twice.
+        works = self._reader.work_with("job", ids, cluster=[snapshot.cluster.name])
+        owners = {work.job: work.owner for work in reversed(works)}
+        return [job for job in snapshot.own_jobs if owners.get(job.parent or job.id) == owner]
+
+    async def _remembered(
+        self,
+        snapshots: tuple[Snapshot, ...],
+        question: Hashable,
+        work_out: Callable[[], Answer],
+        rows_in: Callable[[Answer], int],
+    ) -> Answer:
+        key = (snapshots, question)
+        if key not in self._kept:
+            async with self._working:
+                if key not in self._kept:
+                    found = await asyncio.to_thread(work_out)
+                    rows = rows_in(found) + _ROWS_AN_ENTRY
+                    while self._kept and self._rows + rows > _ROWS_KEPT:
+                        self._rows -= self._kept.popitem(last=False)[1][1]
+                    self._kept[key] = found, rows
+                    self._rows += rows
+        self._kept.move_to_end(key)
+        answer: Answer = self._kept[key][0]
+        return answer
