@@ -67,7 +67,7 @@ def measure(jobs):
     rate = float(re.search(r"Requests/sec:\s*([\d.]+)", said)[1])
     print(f"{jobs:,} jobs; {CLIENTS} clients, {FILTERS} filters, the first 20 pages of each")
     report("pages of 50 jobs, from cold", rate, "/s", **target(at_least=2000))
-    print("  median and 99th percentile:", *re.findall(r"(?:50|99)%\s+(\S+)\n", said))
+    print("  median and 99th percentile:", *re.findall(r"(?:50|99)%\s+(\S+) *\n", said))
     report("errors", sum(map(int, faults)), at_most=0)
     report("extra job listings at the controller", calls, at_most=0)
     report("the whole list as JSON", listed, " s")

@@ -1,6 +1,7 @@
 """A qherd of its own for each test, driven as users drive it."""
 
 import contextlib
+import http.client
 import json
 import os
 import signal
@@ -88,6 +89,12 @@ class Qherd:
 
     def json(self, *args, **options):
         return json.loads(self.run(args[0], "--json", *args[1:], **options).stdout)
+
+    def request(self, path, method="GET", body=None, **headers):
+        """Plain HTTP, as the owner unless the headers say otherwise."""
+        link = http.client.HTTPConnection(self.url.partition("://")[2], timeout=60)
+        link.request(method, path, body, {"Authorization": f"Bearer {self.token}"} | headers)
+        return link.getresponse()
 
     def cluster(self, name="lab"):
         return self.client.clusters(name)[0]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 
 from qherd.api.common import Call, service_of
@@ -20,10 +19,8 @@ ADMINISTRATORS: dict[str, Any] = {"roles": (Role.ADMINISTRATOR,)}
 """Also those who are limited to some clusters."""
 
 
-async def check_role(
-    connection: ASGIConnection[Any, Principal | None, Any, Any], handler: BaseRouteHandler
-) -> None:
-    principal, roles = connection.user, handler.opt.get("roles", ())
+def check_role(principal: Principal | None, handler: BaseRouteHandler) -> None:
+    roles = handler.opt.get("roles", ())
     if roles is None:
         return
     if principal is None:

@@ -2,11 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import Any
 
 import structlog
 from litestar import Litestar, Response, Router
-from litestar.connection import ASGIConnection
 from litestar.datastructures import State
 from litestar.exceptions import HTTPException, ValidationException
 from litestar.handlers import BaseRouteHandler
@@ -58,12 +56,13 @@ def make_app(service: Service, page_url: Callable[[], Awaitable[str]]) -> Litest
     ]
     return Litestar(
         route_handlers=[
-            Router("/api/v1", route_handlers=routes, guards=[_refuse_unknown_parameters]),
+            Router("/api/v1", route_handlers=routes),
             *metrics.ROUTES,
             *page.ROUTES,
         ],
         state=State({"service": service, "page_url": page_url}),
-        guards=[check_role],
+        # Not guards, for each of which Litestar copies the handler at every request.
+        before_request=_admit,
         middleware=[auditing],
         after_exception=[_log_fault],
         exception_handlers={Exception: _explain},
@@ -83,12 +82,14 @@ def make_app(service: Service, page_url: Callable[[], Awaitable[str]]) -> Litest
     )
 
 
-async def _refuse_unknown_parameters(
-    connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler
-) -> None:
-    """A misspelt filter would otherwise quietly match everything."""
+async def _admit(request: Call) -> None:
+    handler = request.route_handler
+    check_role(request.user, handler)
+    # A misspelt filter would otherwise quietly match everything.
     known = _query_names(handler)
-    if unknown := connection.query_params.keys() - known:
+    if request.scope["path"].startswith("/api/") and (
+        unknown := request.query_params.keys() - known
+    ):
         raise Invalid(f"unknown parameter {min(unknown)!r}; this route takes {sorted(known)}")
 
 

@@ -1,6 +1,7 @@
 """Pages of jobs. What was worked out for a cluster is remembered until its next poll."""
 
 import asyncio
+import contextlib
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, TypeVar
@@ -13,6 +14,8 @@ from qherd.store.reader import Reader
 
 Answer = TypeVar("Answer")
 
+_QUICK_RUNS, _QUICK_ROWS = 4, 500
+"""Up to here, a page costs less than handing it to a thread."""
 _ROWS_KEPT = 6_000_000
 _ROWS_AN_ENTRY = 100
 _ROWS_A_TEXT = 12
@@ -42,7 +45,10 @@ class JobPages:
         total = sum(map(len, runs))
         stop = total if limit is None else min(offset + limit, total)
         return await self._remembered(
-            *key, lambda: (merged_page(runs, terms, offset, stop), total), lambda p: len(p[0])
+            *key,
+            lambda: (merged_page(runs, terms, offset, stop), total),
+            lambda page: len(page[0]),
+            is_quick=len(runs) <= _QUICK_RUNS and stop - offset <= _QUICK_ROWS,
         )
 
     def forget_all_but(self, current: Collection[Snapshot]) -> None:
@@ -70,6 +76,7 @@ class JobPages:
             wanted,
             lambda: select_jobs(jobs, texts, wanted),
             lambda runs: sum(len(run) for run in runs if run is not jobs),
+            is_quick=len(jobs) <= _QUICK_ROWS,
         )
 
     def _own(self, snapshot: Snapshot, owner: str | None) -> list[Job]:
@@ -87,12 +94,13 @@ class JobPages:
         question: Hashable,
         work_out: Callable[[], Answer],
         rows_in: Callable[[Answer], int],
+        is_quick: bool = False,
     ) -> Answer:
         key = (snapshots, question)
         if key not in self._kept:
-            async with self._working:
+            async with contextlib.nullcontext() if is_quick else self._working:
                 if key not in self._kept:
-                    found = await asyncio.to_thread(work_out)
+                    found = work_out() if is_quick else await asyncio.to_thread(work_out)
                     rows = rows_in(found) + _ROWS_AN_ENTRY
                     while self._kept and self._rows + rows > _ROWS_KEPT:
                         self._rows -= self._kept.popitem(last=False)[1][1]
