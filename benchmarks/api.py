@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 
+import psutil
+
 from benchmarks.load import APPLICATIONS
 from benchmarks.measure import medians, report, run, seconds
 from benchmarks.watch import JUDGED_AT, filled_lab
@@ -53,7 +55,10 @@ def measure(jobs):
         script = qherd.cwd / "pages.lua"
         script.write_text(_SCRIPT % ",".join(map(json.dumps, filters())))
         load = [f"-c{CLIENTS}", f"-d{SECONDS}s", "-t1", "--timeout=10s", "--latency", "-s", script]
+        server = psutil.Process(qherd.server.pid)
+        cpu = sum(server.cpu_times()[:2])
         said = subprocess.check_output(["wrk", *load, "-H", header, qherd.url], text=True)
+        cpu = sum(server.cpu_times()[:2]) - cpu
         whole = ["curl", "-fsS", "-H", header, f"{qherd.url}/api/v1/jobs?all=true"]
         listed = medians(5, whole=lambda: seconds(lambda: run(whole, qherd.env)))["whole"]
         assert calls > 0
@@ -67,6 +72,7 @@ def measure(jobs):
     rate = float(re.search(r"Requests/sec:\s*([\d.]+)", said)[1])
     print(f"{jobs:,} jobs; {CLIENTS} clients, {FILTERS} filters, the first 20 pages of each")
     report("pages of 50 jobs, from cold", rate, "/s", **target(at_least=2000))
+    report("the server's CPU for a page", cpu / rate / SECONDS * 1000, " ms")
     print("  median and 99th percentile:", *re.findall(r"(?:50|99)%\s+(\S+) *\n", said))
     report("errors", sum(map(int, faults)), at_most=0)
     report("extra job listings at the controller", calls, at_most=0)

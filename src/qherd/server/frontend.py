@@ -28,6 +28,8 @@ from qherd.model.principal import Principal, Role
 DEFAULT_PORT = 8642
 _SHUTDOWN_SECONDS = 2
 _BACKLOG = 2048
+_ACCEPTS_A_TURN = 16
+"""uvloop accepts one connection a turn for each descriptor, which starves newcomers under load."""
 
 
 class _HttpServer(uvicorn.Server):
@@ -145,7 +147,8 @@ class Frontend:
         config.load()
         config.ssl = tls
         server = _HttpServer(config, self._stopping)
-        self._servers.append(asyncio.create_task(server.serve([listener])))
+        copies = [listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))]
+        self._servers.append(asyncio.create_task(server.serve(copies)))
 
 
 def _listen(settings: ServerSettings) -> socket.socket:
