@@ -1,8 +1,11 @@
 """The schema. Each `body` is a record's JSON; other columns are to select by. Times are epochs."""
 
+from hashlib import sha256
+
 from sqlalchemy import (
     BigInteger,
     Column,
+    Dialect,
     Double,
     Index,
     Integer,
@@ -10,18 +13,41 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    TypeDecorator,
 )
 
 metadata = MetaData()
 # SQLite keeps a table in the order of its key only if that is declared as INTEGER.
 ROW_ID = BigInteger().with_variant(Integer(), "sqlite")
+_LONGEST_LABEL = 200
+
+
+def label(text: str) -> str:
+    """PostgreSQL holds no NUL and indexes no long text, so a digest stands in for either."""
+    if len(text) <= _LONGEST_LABEL and "\0" not in text:
+        return text
+    return sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+class Label(TypeDecorator[str]):
+    """Text to select by, which sorts alike in both databases. Read the value from the `body`."""
+
+    impl = Text
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: Dialect) -> Text:
+        return Text(collation="C" if dialect.name == "postgresql" else None)
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and label(value)
+
 
 records = Table(
     "records",
     metadata,
-    Column("cluster", Text, primary_key=True),
-    Column("kind", Text, primary_key=True),
-    Column("key", Text, primary_key=True),
+    Column("cluster", Label, primary_key=True),
+    Column("kind", Label, primary_key=True),
+    Column("key", Label, primary_key=True),
     Column("body", LargeBinary, nullable=False),
 )
 
@@ -30,22 +56,22 @@ events = Table(
     metadata,
     Column("seq", ROW_ID, primary_key=True, autoincrement=False),
     Column("at", Double, nullable=False),
-    Column("kind", Text, nullable=False),
-    Column("cluster", Text),
+    Column("kind", Label, nullable=False),
+    Column("cluster", Label),
     Column("body", LargeBinary, nullable=False),
 )
 
 ended_jobs = Table(
     "ended_jobs",
     metadata,
-    Column("cluster", Text, primary_key=True),
-    Column("id", Text, primary_key=True),
+    Column("cluster", Label, primary_key=True),
+    Column("id", Label, primary_key=True),
     Column("submitted_at", Double, primary_key=True),
     Column("at", Double, nullable=False),
-    Column("parent", Text),
-    Column("user", Text, nullable=False),
-    Column("queue", Text),
-    Column("state", Text, nullable=False),
+    Column("parent", Label),
+    Column("user", Label, nullable=False),
+    Column("queue", Label),
+    Column("state", Label, nullable=False),
     Column("body", LargeBinary, nullable=False),
     Index("ended_jobs_by_time", "at"),
     Index("ended_jobs_by_user", "user", "at"),
@@ -56,8 +82,8 @@ queue_samples = Table(
     "queue_samples",
     metadata,
     Column("at", Double, primary_key=True),
-    Column("cluster", Text, primary_key=True),
-    Column("queue", Text, primary_key=True),
+    Column("cluster", Label, primary_key=True),
+    Column("queue", Label, primary_key=True),
     Column("body", LargeBinary, nullable=False),
 )
 
@@ -65,20 +91,22 @@ work = Table(
     "work",
     metadata,
     Column("number", ROW_ID, primary_key=True, autoincrement=False),
-    Column("owner", Text, nullable=False),
-    Column("key", Text),
-    Column("cluster", Text),
-    Column("state", Text, nullable=False),
+    Column("owner", Label, nullable=False),
+    Column("key", Label),
+    Column("cluster", Label),
+    Column("job", Label),
+    Column("state", Label, nullable=False),
     Column("ended_at", Double),
     Column("body", LargeBinary, nullable=False),
     Column("private", LargeBinary),
     Index("work_by_key", "key", "owner", unique=True),
     Index("work_by_end", "ended_at"),
+    Index("work_by_job", "cluster", "job"),
 )
 
 sources = Table(
     "sources",
     metadata,
-    Column("name", Text, primary_key=True),
+    Column("name", Label, primary_key=True),
     Column("body", LargeBinary, nullable=False),
 )

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from importlib import import_module
 from itertools import islice
 from typing import Any
 
 from msgspec import Struct
 from msgspec.json import encode
 from sqlalchemy import Connection, Engine, Table, bindparam, delete, func, select
-from sqlalchemy.dialects.sqlite import insert
 
 from qherd.config import Retention
 from qherd.model.change import Change
@@ -135,6 +135,7 @@ def _work_row(order: Order) -> dict[str, Any]:
         "owner": work.owner,
         "key": work.key,
         "cluster": work.cluster,
+        "job": work.job,
         "state": work.state.value,
         "ended_at": work.ended_at and work.ended_at.timestamp(),
         "body": encode(work),
@@ -143,10 +144,10 @@ def _work_row(order: Order) -> dict[str, Any]:
 
 
 def upsert(connection: Connection, table: Table, rows: Iterable[dict[str, Any]]) -> None:
+    """Of rows with the same key, the last stays."""
+    statement = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
+    values = {c.name: statement.excluded[c.name] for c in table.c if not c.primary_key}
+    statement = statement.on_conflict_do_update(index_elements=table.primary_key, set_=values)
     rows = iter(rows)
     while batch := list(islice(rows, _BATCH)):
-        statement = insert(table)
-        values = {c.name: statement.excluded[c.name] for c in table.c if not c.primary_key}
-        connection.execute(
-            statement.on_conflict_do_update(list(table.primary_key), set_=values), batch
-        )
+        connection.execute(statement, batch)

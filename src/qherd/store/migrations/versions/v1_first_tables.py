@@ -9,26 +9,27 @@ down_revision = None
 
 def upgrade() -> None:
     row_id = BigInteger().with_variant(Integer(), "sqlite")
+    label = Text().with_variant(Text(collation="C"), "postgresql")
     op.create_table(
         "records",
-        *(Column(name, Text, primary_key=True) for name in ("cluster", "kind", "key")),
+        *(Column(name, label, primary_key=True) for name in ("cluster", "kind", "key")),
         Column("body", LargeBinary, nullable=False),
     )
     op.create_table(
         "events",
         Column("seq", row_id, primary_key=True, autoincrement=False),
         Column("at", Double, nullable=False),
-        Column("kind", Text, nullable=False),
-        Column("cluster", Text),
+        Column("kind", label, nullable=False),
+        Column("cluster", label),
         Column("body", LargeBinary, nullable=False),
     )
     op.create_table(
         "ended_jobs",
-        *(Column(name, Text, primary_key=True) for name in ("cluster", "id")),
+        *(Column(name, label, primary_key=True) for name in ("cluster", "id")),
         Column("submitted_at", Double, primary_key=True),
         Column("at", Double, nullable=False),
-        *(Column(name, Text) for name in ("parent", "queue")),
-        *(Column(name, Text, nullable=False) for name in ("user", "state")),
+        *(Column(name, label) for name in ("parent", "queue")),
+        *(Column(name, label, nullable=False) for name in ("user", "state")),
         Column("body", LargeBinary, nullable=False),
         Index("ended_jobs_by_time", "at"),
         Index("ended_jobs_by_user", "user", "at"),
@@ -37,22 +38,23 @@ def upgrade() -> None:
     op.create_table(
         "queue_samples",
         Column("at", Double, primary_key=True),
-        *(Column(name, Text, primary_key=True) for name in ("cluster", "queue")),
+        *(Column(name, label, primary_key=True) for name in ("cluster", "queue")),
         Column("body", LargeBinary, nullable=False),
     )
     op.create_table(
         "work",
         Column("number", row_id, primary_key=True, autoincrement=False),
-        *(Column(name, Text, nullable=False) for name in ("owner", "state")),
-        *(Column(name, Text) for name in ("key", "cluster")),
+        *(Column(name, label, nullable=False) for name in ("owner", "state")),
+        *(Column(name, label) for name in ("key", "cluster", "job")),
         Column("ended_at", Double),
         Column("body", LargeBinary, nullable=False),
         Column("private", LargeBinary),
         Index("work_by_key", "key", "owner", unique=True),
         Index("work_by_end", "ended_at"),
+        Index("work_by_job", "cluster", "job"),
     )
     op.create_table(
         "sources",
-        Column("name", Text, primary_key=True),
+        Column("name", label, primary_key=True),
         Column("body", LargeBinary, nullable=False),
     )
