@@ -1,10 +1,10 @@
 """Pages of jobs. What was worked out for a cluster is remembered until its next poll."""
 
 import asyncio
-import contextlib
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
 
 from qherd.cache.ordering import merged_page, ordered
 from qherd.cache.query import JobFilter, job_order, searched_texts, select_jobs
@@ -14,8 +14,8 @@ from qherd.store.reader import Reader
 
 Answer = TypeVar("Answer")
 
-_QUICK_RUNS, _QUICK_ROWS = 4, 500
-"""Up to here, a page costs less than handing it to a thread."""
+_QUICK_RUNS, _QUICK_ROWS, _QUICK_SCAN = 4, 500, 60_000
+"""Up to here, work takes milliseconds, and a thread may wait longer than that for its turn."""
 _ROWS_KEPT = 6_000_000
 _ROWS_AN_ENTRY = 100
 _ROWS_A_TEXT = 12
@@ -28,8 +28,9 @@ class JobPages:
         self._kept: OrderedDict[tuple[tuple[Snapshot, ...], Hashable], tuple[Any, int]]
         self._kept = OrderedDict()
         self._rows = 0
-        # Threads would only take turns, and a thousand clients with one question cost one answer.
-        self._working = asyncio.Lock()
+        self._under_way: dict[Hashable, asyncio.Task[Any]] = {}
+        # More would only take turns, and starve the event loop.
+        self._threads = ThreadPoolExecutor(2)
 
     async def page(
         self, snapshots: tuple[Snapshot, ...], wanted: JobFilter, limit: int | None, offset: int
@@ -76,7 +77,7 @@ class JobPages:
             wanted,
             lambda: select_jobs(jobs, texts, wanted),
             lambda runs: sum(len(run) for run in runs if run is not jobs),
-            is_quick=len(jobs) <= _QUICK_ROWS,
+            is_quick=len(jobs) <= (_QUICK_ROWS if wanted.fold else _QUICK_SCAN),
         )
 
     def _own(self, snapshot: Snapshot, owner: str | None) -> list[Job]:
@@ -96,16 +97,28 @@ class JobPages:
         rows_in: Callable[[Answer], int],
         is_quick: bool = False,
     ) -> Answer:
+        """A thousand clients with one question cost one answer."""
         key = (snapshots, question)
-        if key not in self._kept:
-            async with contextlib.nullcontext() if is_quick else self._working:
-                if key not in self._kept:
-                    found = work_out() if is_quick else await asyncio.to_thread(work_out)
-                    rows = rows_in(found) + _ROWS_AN_ENTRY
-                    while self._kept and self._rows + rows > _ROWS_KEPT:
-                        self._rows -= self._kept.popitem(last=False)[1][1]
-                    self._kept[key] = found, rows
-                    self._rows += rows
-        self._kept.move_to_end(key)
-        answer: Answer = self._kept[key][0]
-        return answer
+        if key in self._kept:
+            self._kept.move_to_end(key)
+            return cast(Answer, self._kept[key][0])
+
+        def keep(found: Answer) -> Answer:
+            rows = rows_in(found) + _ROWS_AN_ENTRY
+            while self._kept and self._rows + rows > _ROWS_KEPT:
+                self._rows -= self._kept.popitem(last=False)[1][1]
+            self._kept[key] = found, rows
+            self._rows += rows
+            return found
+
+        async def work_aside() -> Answer:
+            try:
+                return keep(await asyncio.wrap_future(self._threads.submit(work_out)))
+            finally:
+                del self._under_way[key]
+
+        if is_quick:
+            return keep(work_out())
+        if key not in self._under_way:
+            self._under_way[key] = asyncio.create_task(work_aside())
+        return cast(Answer, await asyncio.shield(self._under_way[key]))
