@@ -1,14 +1,26 @@
 """Timing, and reporting ratios against their targets."""
 
+import re
 import statistics
 import subprocess
 import time
+from pathlib import Path
 
 
 def seconds(action):
     began = time.perf_counter()
     action()
     return time.perf_counter() - began
+
+
+def cpu_seconds(pid):
+    """Of all its threads, and none of its children. `/proc` would count only in hundredths."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def peak_megabytes(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
 
 
 def run(argv, env, **options):

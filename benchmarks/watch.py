@@ -6,7 +6,6 @@ Filling the large lab takes some minutes, so labs are kept in the temporary dire
 import compileall
 import contextlib
 import itertools
-import re
 import shlex
 import shutil
 import sys
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import qherd as qherd_package
 from benchmarks.load import fill
-from benchmarks.measure import medians, report, run, seconds
+from benchmarks.measure import medians, peak_megabytes, report, run, seconds
 from qherd.config import ClusterSettings
 from qherd.model.observation import Scope
 from qherd.model.units import now
@@ -83,8 +82,7 @@ def measure(jobs):
             squeue=lambda: seconds(lambda: run(["squeue"], lab.env)),
         )
         as_json = seconds(lambda: run(["squeue", "--json"], lab.env))
-        status = Path(f"/proc/{qherd.server.pid}/status").read_text()
-        peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+        peak = peak_megabytes(qherd.server.pid)
 
     def target(**bound):
         return bound if jobs == JUDGED_AT else {}

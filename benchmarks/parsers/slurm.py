@@ -1,5 +1,6 @@
 """The same jobs as `squeue` gives them to each parser: 27 fields for qherd, 14 for aiida-core."""
 
+import functools
 import random
 import time
 from datetime import UTC, datetime
@@ -13,7 +14,8 @@ from qherd.schedulers.slurm import Slurm, values
 
 _NOW = 1_790_000_000
 _LIMIT = 172_800
-_SEPARATOR = values.new_separator()
+SEPARATOR = values.new_separator()
+HEADER = {"JobArrayID": "JOBID"}
 _PARTITIONS = Reply(0, b"PartitionName=q0 State=UP TotalCPUs=64\n")
 _NODES = Reply(0, b"NodeName=node0000 CPUTot=64 State=IDLE\n")
 
@@ -24,12 +26,12 @@ class Listing(NamedTuple):
 
 
 def _query():
-    with mock.patch.object(values, "new_separator", return_value=_SEPARATOR):
+    with mock.patch.object(values, "new_separator", return_value=SEPARATOR):
         scheduler = Slurm("bench", "user0", None, ClusterSettings())
         return scheduler.observe(Scope.EVERYTHING, datetime.fromtimestamp(_NOW, UTC))
 
 
-def _job(number: int, running: bool, chance: random.Random) -> tuple[dict[str, object], str]:
+def job(number: int, running: bool, chance: random.Random) -> tuple[dict[str, object], str]:
     started = _NOW - chance.randrange(_LIMIT)
     submitted = started - chance.randrange(3600)
     user, cpus = f"user{chance.randrange(300)}", chance.choice((1, 1, 4, 16))
@@ -70,14 +72,22 @@ def _job(number: int, running: bool, chance: random.Random) -> tuple[dict[str, o
     return fields, "^^^".join(map(str, (*row, name, submit))) + "\n"
 
 
+@functools.cache
+def _columns():
+    layout = _query().commands[0].argv[-1].removeprefix("--Format=")
+    return [column.split(":0", 1) for column in layout.split(",")]
+
+
+def line(fields) -> bytes:
+    """As `squeue` prints it for qherd, with `SEPARATOR`."""
+    return "".join([f"{fields.get(name, 'N/A')}{end}" for name, end in _columns()]).encode() + b"\n"
+
+
 def listing(jobs: int) -> Listing:
     chance = random.Random(0)
-    pairs = [_job(1_000_000 + i, i < jobs * 2 // 5, chance) for i in range(jobs)]
-    layout = _query().commands[0].argv[-1].removeprefix("--Format=")
-    columns = [column.split(":0", 1) for column in layout.split(",")]
-    rows = [{"JobArrayID": "JOBID"}, *(fields for fields, _ in pairs)]
-    lines = ("".join(f"{row.get(name, 'N/A')}{end}" for name, end in columns) for row in rows)
-    return Listing(("\n".join(lines) + "\n").encode(), "".join(row for _, row in pairs).encode())
+    pairs = [job(1_000_000 + i, i < jobs * 2 // 5, chance) for i in range(jobs)]
+    lines = map(line, [HEADER, *(fields for fields, _ in pairs)])
+    return Listing(b"".join(lines), "".join(row for _, row in pairs).encode())
 
 
 def ours(listing: Listing) -> int:
