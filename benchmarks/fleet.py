@@ -41,8 +41,8 @@ def measure_hung(lab, sshd, frozen):
         clusters |= dict.fromkeys(hung[::2], sshd.settings | stuck)
         clusters |= dict.fromkeys(hung[1::2], frozen.settings)
         qherd.configure(defaults={"interval": "1h", "timeout": "10m"}, clusters=clusters)
-        client = qherd.start()
-        start = seconds(lambda: wait_until_ok(client, healthy))
+        start = seconds(lambda: wait_until_ok(qherd.start(), healthy))
+        client = qherd.client
 
         def refresh():
             time.sleep(FRESH_SPACING)
@@ -55,7 +55,7 @@ def measure_hung(lab, sshd, frozen):
         assert not any(cluster.polls or cluster.error for cluster in client.clusters(hung))
     theirs = seconds(lambda: in_turn(lab, sshd, len(healthy)))
     print(f"{CLUSTERS} clusters, {HUNG} of them hung")
-    report("logging in to the healthy ones, and their first polls", start, " s")
+    report("a start, with a login and a poll of each healthy one", start, " s")
     report("refreshing them", ours, " s")
     report("a login to each of them in turn, with a command a queue", theirs, " s")
     report("in turn / qherd", theirs / ours, "x", at_least=10)

@@ -48,7 +48,9 @@ class MadeUpSlurm:
             "squeue": write_program(
                 root / "squeue", f'exec {sys.executable} -S {root}/squeue.py "$@"'
             ),
-            "scontrol": write_program(root / "scontrol", f'for last; do :; done; cat "{root}/$last"'),
+            "scontrol": write_program(
+                root / "scontrol", f'for last; do :; done; cat "{root}/$last"'
+            ),
         }
         self._write()
 

@@ -101,7 +101,9 @@ def measure(sshd, jobs):
             repeats.append(bench.cpu(bench.poll))
         memory = peak_megabytes(bench.qherd.server.pid) - bench.empty
         assert bench.count() == len(bench.queue)
-        assert len(bench.client.events("lab", kind="job.ended", limit=jobs)) == REPEATS * (jobs // 300)
+        assert len(bench.client.events("lab", kind="job.ended", limit=jobs)) == REPEATS * (
+            jobs // 300
+        )
         costs = Costs(first, statistics.median(repeats), memory)
         report("server's CPU for the first poll, stored", costs.first, " s")
         report("for a repeat poll with 1% changed, stored", costs.repeat, " s")

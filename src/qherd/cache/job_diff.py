@@ -48,7 +48,7 @@ class JobDiff:
         unlisted |= {job.id: job for job in expected if self._is_unseen(job)}
         known = old.jobs | unlisted if unlisted else old.jobs
 
-        self.jobs = known | self._listed
+        self.jobs = known.copy()
         self.awaited: dict[str, Absence] = {}
         self.unlisted_since: dict[str, datetime] = {}
         self.events: list[tuple[str, Job]] = []
@@ -57,10 +57,7 @@ class JobDiff:
         self.ended: list[Job] = []
         self._departed: list[tuple[Job, datetime]] = []
 
-        changed = [job for job in listed if (was := known.get(job.id)) is not job and was != job]
-        changed = [self._explained(job, known.get(job.id)) for job in changed]
-        self.jobs |= {job.id: job for job in changed}
-        changed = [job for job in changed if known.get(job.id) != job]
+        changed = self._take_in(listed, known)
         is_any_missing = len(self.jobs) > len(self._listed)
         vanished = [j for j in known.values() if j.id not in self._listed] if is_any_missing else []
         if not everyone:
@@ -97,6 +94,16 @@ class JobDiff:
                         self._await(piece, since)
                     else:
                         self._end(piece, outcome)
+
+    def _take_in(self, listed: Sequence[Job], known: dict[str, Job]) -> list[Job]:
+        """Returns those that changed. An equal record replaces the known one, which is freed."""
+        changed = []
+        for job in [job for job in listed if known.get(job.id) is not job]:
+            was = known.get(job.id)
+            self.jobs[job.id] = job = self._explained(job, was) if was != job else job
+            if was != job:
+                changed.append(job)
+        return changed
 
     def _explained(self, job: Job, known: Job | None) -> Job:
         if job.state not in _LIKE_KILLED:

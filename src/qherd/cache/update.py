@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from datetime import datetime
-from operator import attrgetter
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -119,9 +118,9 @@ def _with_counts(queues: list[Queue], jobs: Iterable[Job] | None) -> list[Queue]
         return [replace(queue, running=None, queued=None) for queue in queues]
     running: Counter[str | None] = Counter()
     queued: Counter[str | None] = Counter()
-    for (names, state, tasks), rows in Counter(
-        map(attrgetter("queue", "state", "tasks"), jobs)
-    ).items():
+    # A generator, since a loop wholly in C would keep every other thread waiting.
+    kinds = Counter((job.queue, job.state, job.tasks) for job in jobs)
+    for (names, state, tasks), rows in kinds.items():
         if state in QUEUED or state is JobState.RUNNING:
             counts = queued if state in QUEUED else running
             counts.update(dict.fromkeys(names.split(",") if names else [None], tasks * rows))

@@ -29,6 +29,7 @@ from qherd.transport.waiting import at_most
 log = structlog.get_logger()
 
 _LONGEST_TICK = 1.0
+_RESTING_TICK = 60.0
 _FIRST_PROBE_PATIENCE = 2.0
 
 
@@ -47,7 +48,7 @@ class Monitor:
         self._sees_all_jobs = False
         self._excused_until = 0.0
         self._loading, self._storing = asyncio.Lock(), asyncio.Lock()
-        self._probed = asyncio.Event()
+        self._probed, self._heard = asyncio.Event(), asyncio.Event()
         poller.heard_nodes = self.roster.pulses
 
     async def run(self) -> None:
@@ -104,6 +105,7 @@ class Monitor:
 
     def hear(self, given: str | None, packed: bytes, *, by_agent: bool) -> str:
         roster, jobs = self.catch_up(), self.coverage()
+        self._heard.set()
         return roster.hear(given, packed, jobs, now(), time.monotonic(), by_agent=by_agent)
 
     def coverage(self) -> Coverage:
@@ -149,7 +151,11 @@ class Monitor:
                 self.poller.note_reader()
             self._warn()
             await self.store()
+            self._heard.clear()
             await asyncio.sleep(min(_LONGEST_TICK, self.settings.heartbeat / 2))
+            if not (self.roster.pulses or self.settings.inventory or self.settings.probe != "off"):
+                # Only the scheduler speaks of these nodes, until an agent does.
+                await at_most(_RESTING_TICK, self._heard.wait())
 
     async def _keep_probing(self) -> None:
         await self.poller.first_look(self.settings.timeout)

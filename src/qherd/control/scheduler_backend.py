@@ -21,6 +21,7 @@ from qherd.transport.channel import Channel
 from qherd.transport.staging import KEPT_DAYS, Staging
 
 _RELEARN_AFTER = 6 * 3600
+_PROGRAMS = frozenset({"ssh"}).union(*(kind.programs for kind in SCHEDULERS.values()))
 _CLOCK_SLACK = timedelta(minutes=10)
 
 
@@ -147,8 +148,7 @@ class SchedulerBackend(Backend):
         return self._connection.scheduler.as_submitted(job, submission) if self._connection else job
 
     def warnings(self) -> list[str]:
-        known = frozenset({"ssh"}).union(*(kind.programs for kind in SCHEDULERS.values()))
-        unused = sorted(self.settings.commands.keys() - known)
+        unused = sorted(name for name in self.settings.commands if name not in _PROGRAMS)
         return [f"`commands` names {name}, which qherd never runs" for name in unused]
 
     async def _connected(self, renew: bool = False) -> _Connection:

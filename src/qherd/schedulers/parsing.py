@@ -11,6 +11,7 @@ from qherd.model.errors import SchedulerError
 Record = TypeVar("Record")
 Row = TypeVar("Row", bytes, tuple[bytes, ...])
 _LAST_EPOCH = 2**32 - 3
+_from_timestamp = datetime.fromtimestamp
 
 
 class RowMemo(Generic[Record]):
@@ -43,7 +44,7 @@ def number(text: str | None) -> int | None:
 def epoch(text: str | None) -> datetime | None:
     """Schedulers write zero, a word or the largest number for a time that is not set."""
     seconds = number(text)
-    return datetime.fromtimestamp(seconds, UTC) if seconds and seconds <= _LAST_EPOCH else None
+    return _from_timestamp(seconds, UTC) if seconds and seconds <= _LAST_EPOCH else None
 
 
 def script_directives(script: str, prefix: str) -> list[str]:

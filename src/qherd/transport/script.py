@@ -3,13 +3,17 @@
 import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from io import BytesIO
 from shlex import join, quote
 
 from msgspec import Struct
 
 from qherd.model.command import Reply
+from qherd.model.errors import Unreachable
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_STATUS = re.compile(rb"(\d{1,3})(\n)|\d{0,3}\Z")
+_GARBLED = "the answer was garbled: something else writes to the session's output"
 
 
 class Step(Struct, frozen=True):
@@ -58,17 +62,51 @@ class Frame:
         lines.append("qherd_mark '>'; exit; }" + ("\n" if fed else " </dev/null\n"))
         return "\n".join(lines).encode(errors="surrogateescape")
 
-    def replies(self, stdout: bytearray, stderr: bytearray) -> list[Reply]:
-        """Call only when both streams hold `end`."""
-        pairs = zip(self._split(stdout), self._split(stderr), strict=True)
+    def replies(self, stdout: "Outputs", stderr: bytes | bytearray) -> list[Reply]:
+        """Call only when both streams have reached `end`."""
+        complaints = Outputs(self)
+        complaints.feed(stderr)
+        if [status for status, _ in stdout.ended] != [status for status, _ in complaints.ended]:
+            raise Unreachable(_GARBLED)
+        pairs = zip(stdout.ended, complaints.ended, strict=True)
         return [Reply(status, out, err) for (status, out), (_, err) in pairs]
 
-    def _split(self, stream: bytearray) -> list[tuple[int, bytes]]:
-        parts = []
-        start = stream.index(self.begin) + len(self.begin)
-        while (stop := stream.find(self.step_end, start)) >= 0:
-            line_end = stream.index(b"\n", stop + 1)
-            status = int(stream[stop + len(self.step_end) : line_end])
-            parts.append((status, bytes(memoryview(stream)[start:stop])))
-            start = line_end + 1
-        return parts
+
+class Outputs:
+    """Cuts a stream into the steps' outputs as it arrives, so that none is ever copied whole."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.ended: list[tuple[int, bytes]] = []
+        """Each step's status, and what was not taken of its output."""
+        self._frame = frame
+        self._current: BytesIO | None = None
+        self._held = b""
+        """It may be the start of a marker."""
+
+    def feed(self, chunk: bytes | bytearray) -> None:
+        data, begin, step_end = self._held + chunk, self._frame.begin, self._frame.step_end
+        start = 0
+        if self._current is None:
+            if begin not in data:
+                self._held = data[-len(begin) :]
+                return
+            self._current, start = BytesIO(), data.index(begin) + len(begin)
+        while (stop := data.find(step_end, start)) >= 0:
+            if not (status := _STATUS.match(data, stop + len(step_end))):
+                raise Unreachable(_GARBLED)
+            if not status[2]:
+                break
+            self._current.write(memoryview(data)[start:stop])
+            self.ended.append((int(status[1]), self.take()))
+            start = status.end()
+        else:
+            stop = max(start, len(data) - len(step_end))
+        self._current.write(memoryview(data)[start:stop])
+        self._held = data[stop:]
+
+    def take(self) -> bytes:
+        """What has come of the current step's output since the last call."""
+        if self._current is None:
+            return b""
+        taken, self._current = self._current.getvalue(), BytesIO()
+        return taken

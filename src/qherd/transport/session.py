@@ -9,7 +9,7 @@ from qherd.model.command import Reply
 from qherd.model.errors import SchedulerError, Unreachable
 from qherd.transport.channel import Channel
 from qherd.transport.process import READ_SIZE, spawned
-from qherd.transport.script import Frame, Step
+from qherd.transport.script import Frame, Outputs, Step
 from qherd.transport.waiting import at_most
 
 OUTPUT_CAP = 1 << 30
@@ -42,32 +42,31 @@ class Sessions:
         urgent: bool = False,
     ) -> list[Reply]:
         """One reply for each step that ran. `feed` is the steps' standard input."""
-        frame, stdout, stderr = Frame(), bytearray(), bytearray()
+        frame, stderr, size = Frame(), bytearray(), 0
+        stdout = Outputs(frame)
         script = frame.script(prelude, steps, fed=feed is not None)
         async with contextlib.aclosing(self._output(frame, script, stderr, feed, urgent)) as chunks:
             async for chunk in chunks:
-                stdout += chunk
-                if len(stdout) > self._output_cap:
+                stdout.feed(chunk)
+                if (size := size + len(chunk)) > self._output_cap:
                     raise SchedulerError(f"the answer exceeds the cap of {self._output_cap} bytes")
         return frame.replies(stdout, stderr)
 
     async def stream(self, prelude: str, step: Step, label: str) -> AsyncGenerator[bytes, None]:
         """The step's output, of any size. The deadline applies to each pause in it."""
-        frame, held, stderr, begun = Frame(), bytearray(), bytearray(), False
+        frame, stderr = Frame(), bytearray()
+        stdout = Outputs(frame)
         chunks = self._output(frame, frame.script(prelude, [step]), stderr, None, False)
         async with contextlib.aclosing(chunks):
             async for chunk in chunks:
-                held += chunk
-                if not begun and (begun := frame.begin in held):
-                    del held[: held.index(frame.begin) + len(frame.begin)]
-                marker = held.find(frame.step_end)
-                ready = marker if marker >= 0 else len(held) - len(frame.step_end)
-                if begun and ready > 0:
-                    yield bytes(held[:ready])
-                    del held[:ready]
-        [reply] = frame.replies(bytearray(frame.begin + held), stderr)
+                stdout.feed(chunk)
+                if not stdout.ended and (ready := stdout.take()):
+                    yield ready
+        [reply] = frame.replies(stdout, stderr)
+        if reply.stdout:
+            yield reply.stdout
         if reply.status:
-            raise reply.failure(label)
+            raise Reply(reply.status, b"", reply.stderr).failure(label)
 
     async def _output(
         self,

@@ -132,7 +132,7 @@ class Slurm(Scheduler):
 
     def find(self, tokens: Sequence[str], since: datetime) -> Query[dict[str, str]]:
         separator = values.new_separator()
-        commands = [jobs.squeue(separator, self.user, ["JobArrayID", "Command"])]
+        commands = [jobs.scripts_command(separator, self.user)]
         release = tuple(map(int, re.findall(r"\d+", self.version or "")))
         if self.accounting_lag and release >= _FIRST_WITH_SUBMIT_LINE:
             selection = (f"--user={self.user}", f"--starttime={since:%Y-%m-%dT%H:%M:%S}")
@@ -141,7 +141,7 @@ class Slurm(Scheduler):
             commands.append(Command(search.argv, search.env))
 
         def parse(replies: list[Reply]) -> dict[str, str]:
-            rows = list(map(jobs.row_texts, jobs.split_rows(replies[0].stdout, separator, 2)))
+            rows = jobs.parse_scripts(replies[0].stdout, separator)
             if len(replies) > 1 and replies[1].status == 0:
                 rows += accounting.split_rows(replies[1], separator, 2)
             wanted = set(tokens)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 from sys import intern
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -33,6 +34,7 @@ _REQUEUE_WINDOW = timedelta(minutes=1)
 _NOT_SET = str(2**32 - 2)
 _PIECE = 1 << 20
 Row = tuple[bytes, ...]
+_Meaning = Literal["real", "planned"] | None
 
 
 def squeue(separator: str, user: str | None, columns: Sequence[str] = _COLUMNS) -> Command:
@@ -45,7 +47,7 @@ def squeue(separator: str, user: str | None, columns: Sequence[str] = _COLUMNS) 
 
 
 def split_rows(stdout: bytes, separator: str, width: int = len(_COLUMNS)) -> Iterator[Row]:
-    """The rows after the header, for `row_texts` to read."""
+    """The rows after the header. The first column begins with `;\\n`, and the others with `|`."""
     marker = separator.encode()
     row_end = marker + b";\n"
     start = stdout.find(row_end) + len(marker)
@@ -62,69 +64,123 @@ def split_rows(stdout: bytes, separator: str, width: int = len(_COLUMNS)) -> Ite
         start = stop + len(marker)
 
 
-def row_texts(row: Row) -> list[str]:
-    texts = [column[1:].decode(errors="replace") for column in row]
-    texts[0] = texts[0].removeprefix("\n")
-    return texts
-
-
 def parse_row(cluster: str, row: Row) -> Job:
-    fields, comment, name = row_texts(row)
+    fields = row[0][2:].decode("utf-8", "replace")
+    comment, name = row[1][1:].decode("utf-8", "replace"), row[2][1:].decode("utf-8", "replace")
     try:
-        first, per_node, per_task, queue, dependency, reason, *places = fields.split(_SHORT)
-        # If one of these holds the control character, they cannot be told apart.
-        account, workdir, stdout, stderr = ("",) * 4 if len(places) > 4 else places
+        first, per_node, per_task, queue, dependency, reason, places = fields.split(_SHORT, 6)
         job_id, serial, word, user, submit, start, end, limit, status, restarts, nodes, asked = (
             first.split("|", 11)
         )
-        cpus, node_count, gpus, memory = _resources(asked, per_node, per_task)
+        # If one of these holds the control character, they cannot be told apart.
+        parts = places.split(_SHORT)
+        account, workdir, stdout, stderr = ("",) * 4 if len(parts) > 4 else parts
+        has_nodes = nodes not in _ABSENT
+        shared, start_is, end_is = _shared(
+            cluster,
+            word,
+            limit,
+            status,
+            restarts,
+            asked,
+            per_node,
+            per_task,
+            queue,
+            reason,
+            has_nodes,
+        )
     except ValueError:
         raise unexpected("squeue", fields) from None
-    if not (parts := values.split_id(job_id)):
-        raise unexpected("squeue", fields)
-    state = values.STATES.get(word, JobState.UNKNOWN)
-    if state is JobState.PENDING and _is_held(reason):
-        state = JobState.HELD
-    queued, ended = state in QUEUED, state in ENDED
-    # A job that is cancelled while it waits is given a start time, but no nodes.
-    ran = state in STARTED or (not queued and nodes not in _ABSENT)
-    exit_code, signal = values.exit_status(status, state) if ended and ran else (None, None)
-    # An ended job keeps the reason for which it last waited, which no longer holds.
-    is_moot = state is JobState.CANCELLED and not reason.startswith("DependencyNever")
-    return Job(
-        cluster=cluster,
+    # CPython builds a dictionary for a call with more keywords than these, at thrice the cost.
+    job = replace(
+        shared,
         id=job_id,
         name=name,
         user=intern(user),
+        submitted_at=epoch(submit),
+        account=None if account in _ABSENT else intern(account),
+        nodes=intern(nodes) if has_nodes else None,
+        serial=None if serial == job_id else serial,
+        dependency=None if dependency in _ABSENT else intern(dependency),
+        comment=None if comment == "(null)" else comment or None,
+        workdir=intern(workdir) or None,
+        stdout=None if stdout in _ABSENT else stdout,
+        stderr=None if stderr == stdout or stderr in _ABSENT else stderr,
+    )
+    if start not in _ABSENT or end not in _ABSENT:
+        job = replace(
+            job,
+            started_at=epoch(start) if start_is == "real" else None,
+            expected_start_at=epoch(start) if start_is == "planned" else None,
+            ended_at=epoch(end) if end_is == "real" else None,
+            deadline_at=epoch(end) if end_is == "planned" else None,
+        )
+    if job_id.isdecimal():
+        return job
+    if not (part := values.split_id(job_id)):
+        raise unexpected("squeue", fields)
+    return replace(job, parent=part[0], array_tasks=part[1], tasks=part[2])
+
+
+@lru_cache(maxsize=4096)
+def _shared(
+    cluster: str,
+    word: str,
+    limit: str,
+    status: str,
+    restarts: str,
+    asked: str,
+    per_node: str,
+    per_task: str,
+    queue: str,
+    reason: str,
+    has_nodes: bool,
+) -> tuple[Job, _Meaning, _Meaning]:
+    """What many jobs have in common, and what their start and end times mean."""
+    state = values.STATES.get(word, JobState.UNKNOWN)
+    if state is JobState.PENDING and _is_held(reason):
+        state = JobState.HELD
+    ended = state in ENDED
+    # A job that is cancelled while it waits is given a start time, but no nodes.
+    ran = state in STARTED or (has_nodes and state not in QUEUED)
+    exit_code, signal = values.exit_status(status, state) if ended and ran else (None, None)
+    # An ended job keeps the reason for which it last waited, which no longer holds.
+    is_moot = state is JobState.CANCELLED and not reason.startswith("DependencyNever")
+    cpus, node_count, gpus, memory = _resources(asked, per_node, per_task)
+    job = Job(
+        cluster=cluster,
+        id="",
+        name="",
+        user="",
         queue=intern(queue),
         state=state,
         native_state=intern(word),
         reason=None if is_moot or reason in _ABSENT else intern(reason),
         exit_code=exit_code,
         signal=signal,
-        submitted_at=epoch(submit),
-        started_at=epoch(start) if ran else None,
-        ended_at=epoch(end) if ended else None,
-        expected_start_at=epoch(start) if state is JobState.PENDING else None,
-        deadline_at=epoch(end) if state is JobState.RUNNING and limit != "UNLIMITED" else None,
         time_limit=values.limit_seconds(limit),
-        account=None if account in _ABSENT else intern(account),
         cpus=cpus,
         gpus=gpus,
         memory=memory,
         node_count=node_count,
-        nodes=None if nodes in _ABSENT else nodes,
-        parent=parts[0],
-        array_tasks=parts[1],
-        tasks=parts[2],
-        serial=None if serial == job_id else serial,
         restarts=number(restarts) or 0,
-        dependency=None if dependency in _ABSENT else intern(dependency),
-        comment=None if comment == "(null)" else comment or None,
-        workdir=intern(workdir) or None,
-        stdout=None if stdout in _ABSENT else stdout,
-        stderr=None if stderr in _ABSENT or stderr == stdout else stderr,
     )
+    has_deadline = state is JobState.RUNNING and limit != "UNLIMITED"
+    return (
+        job,
+        "real" if ran else "planned" if state is JobState.PENDING else None,
+        "real" if ended else "planned" if has_deadline else None,
+    )
+
+
+def scripts_command(separator: str, user: str) -> Command:
+    return squeue(separator, user, ["JobArrayID", "Command"])
+
+
+def parse_scripts(stdout: bytes, separator: str) -> list[list[str]]:
+    """Each job's id, and the path of its script."""
+    rows = split_rows(stdout, separator, 2)
+    return [[text.decode(errors="replace") for text in (job[2:], path[1:])] for job, path in rows]
 
 
 def await_requeue(job: Job, now: datetime) -> Job:
@@ -134,7 +190,6 @@ def await_requeue(job: Job, now: datetime) -> Job:
     return job
 
 
-@lru_cache(maxsize=256)
 def _is_held(reason: str) -> bool:
     """A row of several tasks lists all their reasons."""
     return all(part.replace("_", " ").startswith(_HELD) for part in reason.split(","))

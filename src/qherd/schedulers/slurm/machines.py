@@ -1,7 +1,9 @@
 """Partitions and nodes, from `scontrol`, which is thirty times quicker at it than `sinfo -N`."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
+from io import BytesIO
 from sys import intern
 
 from qherd.model.cluster import Node, NodeStatus, Queue
@@ -25,9 +27,9 @@ _CLOSED = {
     "DRAIN": "starts queued jobs but accepts no new ones",
     "INACTIVE": "neither accepts nor starts jobs",
 }
-_FREE_TEXT = re.compile(" (?:Reason|Comment|Extra)=")
+_FREE_TEXT = re.compile(rb" (?:Reason|Comment|Extra)=")
+_DRIFTING = re.compile(rb" (?:CPULoad|FreeMem|CurrentWatts|AveWatts)=\S*")
 _REASON = re.compile(r" Reason=(.*?)(?: \[[^\]]*@[^\]]*\]| Comment=| Extra=|$)")
-_NODE_ROW = re.compile(rb"NodeName=\S+ .*CPUTot=\d.* State=\S")
 _DOWN = {"DOWN", "ERROR", "INVAL", "INVALID_REG"}
 _SILENT = {"NOT_RESPONDING", "*"}
 _ASLEEP = {"POWER", "POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "~", "#", "%"}
@@ -58,29 +60,32 @@ def parse_partitions(cluster: str, text: str) -> list[Queue]:
     return queues
 
 
-def node_rows(stdout: bytes) -> list[bytes]:
-    """Drops the further lines of a comment that has several."""
+def node_rows(stdout: bytes) -> Iterator[bytes]:
+    """Without the further lines of a comment, or the figures that drift from poll to poll."""
     if stdout.startswith(b"No nodes in the system"):
-        return []
+        return
     if not stdout.endswith(b"\n"):
         raise unexpected("scontrol show node", stdout[-200:])
-    rows: list[bytes] = []
     in_comment = False
-    for line in stdout.split(b"\n")[:-1]:
-        if not in_comment or _NODE_ROW.match(line):
-            rows.append(line)
-            in_comment = b" Comment=" in line or b" Extra=" in line or b" Reason=" in line
-    return rows
+    for line in BytesIO(stdout):
+        if not in_comment or _is_node(line):
+            free_text = _FREE_TEXT.search(line)
+            in_comment, end = bool(free_text), free_text.start() if free_text else -1
+            yield _DRIFTING.sub(b"", line[:end]) + line[end:-1]
+
+
+def _is_node(line: bytes) -> bool:
+    return line.startswith(b"NodeName=") and b" State=" in line.partition(b" CPUTot=")[2]
 
 
 def parse_node(cluster: str, row: bytes) -> Node:
-    line = f" {row.decode(errors='replace')}"
-    facts = _FREE_TEXT.split(line, 1)[0]
+    end = free_text.start() if (free_text := _FREE_TEXT.search(row)) else len(row)
+    facts = f" {row[:end].decode(errors='replace')}"
     name, state = _value(facts, "NodeName"), _value(facts, "State")
     if not (name and state):
         raise unexpected("scontrol show node", row)
     status, schedulable = _health(state)
-    reason = _REASON.match(line, len(facts))
+    reason = free_text and _REASON.match(row[end:].decode(errors="replace"))
     gpus = values.gpu_count(_value(facts, "Gres") or "")
     used_gres = _value(facts, "GresUsed")
     if used_gres is None:

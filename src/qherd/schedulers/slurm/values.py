@@ -4,6 +4,7 @@ import re
 import secrets
 import string
 from functools import lru_cache
+from sys import intern
 
 from qherd.model.errors import Invalid
 from qherd.model.job import JobState
@@ -43,7 +44,7 @@ def split_id(job_id: str) -> tuple[str | None, str | None, int] | None:
     if not (match := _ID.fullmatch(job_id)):
         return None
     try:
-        return match[1], match[2] or match[3], count_tasks(match[3]) if match[3] else 1
+        return intern(match[1]), match[2] or match[3], count_tasks(match[3]) if match[3] else 1
     except Invalid:
         return None
 
@@ -60,6 +61,7 @@ def limit_seconds(text: str | None) -> int | None:
     )
 
 
+@lru_cache(maxsize=1024)
 def memory_bytes(text: str | None) -> int | None:
     if not (match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([KMGTP]?)B?", (text or "").upper())):
         return None
