@@ -159,18 +159,6 @@ class Poller:
         began_at, began = now(), time.monotonic()
         observation = await backend.observe(scope)
         everyone = scope is Scope.EVERYTHING
-        diff = await asyncio.to_thread(
-            JobDiff,
-            old,
-            observation.jobs,
-            user=site.user,
-            everyone=everyone,
-            expected=expected,
-            cancelled=list(self._cancelled),
-            part_id=backend.part_id,
-            at=began_at,
-        )
-        records = await self._look_up(diff.departed) if diff.departed else []
         cluster = replace(
             old.cluster,
             scheduler=site.scheduler,
@@ -183,11 +171,30 @@ class Poller:
             polls=old.cluster.polls + 1,
         )
 
-        def conclude() -> tuple[Snapshot, Change]:
+        cancelled = list(self._cancelled)
+
+        def compare() -> JobDiff | tuple[Snapshot, Change]:
+            """Finishes too if there is nothing to ask the accounting, which spares a thread's turn."""
+            diff = JobDiff(
+                old,
+                observation.jobs,
+                user=site.user,
+                everyone=everyone,
+                expected=expected,
+                cancelled=cancelled,
+                part_id=backend.part_id,
+                at=began_at,
+            )
+            return diff if diff.departed else conclude(diff, [])
+
+        def conclude(diff: JobDiff, records: list[Job] | None) -> tuple[Snapshot, Change]:
             diff.conclude(records, site.accounting_lag)
             return apply_poll(old, cluster, observation, diff, now(), self.heard_nodes)
 
-        new, change = await asyncio.to_thread(conclude)
+        result = await asyncio.to_thread(compare)
+        if isinstance(result, JobDiff):
+            result = await asyncio.to_thread(conclude, result, await self._look_up(result.departed))
+        new, change = result
 
         def publish() -> None:
             took = time.monotonic() - began
