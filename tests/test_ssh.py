@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,7 +9,7 @@ import pytest
 from tests.conftest import write_program
 from tests.labs.daemons import until
 from tests.labs.relay import Relay
-from tests.labs.sshd import make_key
+from tests.labs.sshd import make_key, users_master
 from tests.labs.terminal import Terminal
 
 SLURM_PROGRAMS = ("squeue", "scontrol", "sbatch", "scancel", "sacct")
@@ -166,19 +165,6 @@ def test_reuse_only_never_logs_in_but_takes_the_users_master(qherd, slurm, sshd)
         assert sees_a_held_job(qherd, slurm)
         qherd.run("stop")
         assert master.poll() is None and sshd.connections == 1
-
-
-@contextlib.contextmanager
-def users_master(sshd):
-    ssh = ["ssh", "-F", sshd.config, "lab"]
-    with subprocess.Popen([*ssh, "-M", "-N"], stdin=subprocess.DEVNULL) as master:
-        try:
-            until(
-                lambda: subprocess.run([*ssh, "-O", "check"], capture_output=True).returncode == 0
-            )
-            yield master
-        finally:
-            master.kill()
 
 
 def test_login_asks_in_the_terminal_and_the_server_reuses_it(qherd, slurm, login_node, sshd):

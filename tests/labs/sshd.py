@@ -3,6 +3,7 @@
 import contextlib
 import getpass
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -13,9 +14,27 @@ from tests.labs.daemons import Daemon, free_ports, listening, until, which
 PROGRAMS = ("ssh", "sshd", "ssh-keygen")
 
 
-def make_key(path, passphrase=""):
-    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", passphrase, "-f", path], check=True)
+def make_key(path, passphrase="", *options):
+    argv = ["ssh-keygen", "-qt", "ed25519", "-a", "1", *options, "-N", passphrase, "-f", path]
+    subprocess.run(argv, check=True)
     return Path(f"{path}.pub").read_text()
+
+
+def fingerprint(path):
+    return subprocess.check_output(["ssh-keygen", "-lf", f"{path}.pub"], text=True).split()[1]
+
+
+@contextlib.contextmanager
+def users_master(sshd):
+    ssh = ["ssh", "-F", sshd.config, "lab"]
+    with subprocess.Popen([*ssh, "-M", "-N"], stdin=subprocess.DEVNULL) as master:
+        try:
+            until(
+                lambda: subprocess.run([*ssh, "-O", "check"], capture_output=True).returncode == 0
+            )
+            yield master
+        finally:
+            master.kill()
 
 
 class Sshd:
@@ -30,13 +49,13 @@ class Sshd:
         self.known_hosts = root / "known_hosts"
         self.host_key = make_key(root / "host_key")
         self.known_hosts.write_text(f"{alias} {self.host_key}")
-        make_key(root / "key", passphrase)
+        (root / "authorized_keys").write_text(make_key(root / "key", passphrase))
         self.config.write_text(self.client_config())
         env = {"HOME": self.home, "SHELL": which(shell), **(env or {})}
         settings = {
             "ListenAddress": f"127.0.0.1:{self.port}",
             "HostKey": root / "host_key",
-            "AuthorizedKeysFile": root / "key.pub",
+            "AuthorizedKeysFile": root / "authorized_keys",
             "AuthenticationMethods": "publickey",
             "PidFile": "none",
             "StrictModes": "no",
@@ -64,7 +83,12 @@ class Sshd:
             "UserKnownHostsFile": self.known_hosts,
             **options,
         }
-        return f"Host {self.alias}\n" + "".join(f"  {k} {v}\n" for k, v in settings.items())
+        lines = (f"  {k} {v}\n" for k, v in settings.items() if v is not None)
+        return f"Host {self.alias}\n" + "".join(lines)
+
+    def authorize(self, *keys):
+        with (self.root / "authorized_keys").open("a") as file:
+            file.writelines(Path(f"{key}.pub").read_text() for key in keys)
 
     def start(self):
         if os.geteuid() == 0:
@@ -86,8 +110,16 @@ class Sshd:
                 self.cut()
             self.daemon.stop()
 
+    @property
+    def log(self):
+        return self.daemon.log.read_text()
+
     def logged(self, text):
-        return self.daemon.log.read_text().count(text)
+        return self.log.count(text)
+
+    def accepted(self):
+        """The fingerprint of each login's key."""
+        return re.findall(r"Accepted publickey .* (SHA256:\S+)", self.log)
 
     @property
     def connections(self):

@@ -13,6 +13,12 @@ async def examine(poller: Poller) -> list[Check]:
     backend, settings = poller.backend, poller.backend.settings
     ssh = f"ssh {f'-F {settings.ssh_config} ' if settings.ssh_config else ''}{settings.ssh}"
 
+    async def key() -> str:
+        if (identity := backend.channel.identity()) is None:
+            return "none is stored for it, so your ordinary SSH set-up is used"
+        identity.unseal()
+        return f"{identity.name}, {identity.fingerprint}"
+
     async def connection() -> str:
         backend.channel.allow_login()
         await backend.channel.shell_argv()
@@ -37,6 +43,7 @@ async def examine(poller: Poller) -> list[Check]:
         return f"{counts} in {cluster.poll_seconds:.2f} s"
 
     steps: list[tuple[str, Callable[[], Awaitable[str]], str]] = [
+        ("credential", key, "`qherd credential list` shows what is stored."),
         ("ssh", connection, f"Make `{ssh}` work from this machine: check its name, port and VPN."),
         ("shell", shell, "Correct `setup`, or keep your profile from prompting or exiting."),
         (
@@ -54,12 +61,12 @@ async def examine(poller: Poller) -> list[Check]:
     if not backend.runs_jobs:
         steps = [step for step in steps if step[0] != "scheduler"]
     checks = []
-    for step, attempt, remedy in steps[3 if backend.is_embedded else 0 if settings.ssh else 1 :]:
+    for step, attempt, remedy in steps[4 if backend.is_embedded else 0 if settings.ssh else 2 :]:
         try:
             checks.append(Check(step, True, await attempt()))
-        except NeedsLogin as error:
-            return [*checks, Check(step, False, str(error), f"Run `qherd login {poller.name}`.")]
         except ClusterError as error:
+            if isinstance(error, NeedsLogin) and attempt is not key:
+                remedy = f"Run `qherd login {poller.name}`."
             return [*checks, Check(step, False, str(error), remedy)]
     remedy = "Correct the cluster's settings, or ask its administrators."
     return checks + [Check("settings", False, text, remedy) for text in poller.cluster.warnings]

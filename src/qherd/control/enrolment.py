@@ -1,7 +1,9 @@
-"""Adding and removing clusters by editing the configuration file, comments and all."""
+"""Adding and removing clusters, in the configuration file with its comments kept, and their keys."""
 
+import asyncio
 import os
 import shutil
+from collections.abc import Sequence
 
 import tomlkit
 from msgspec.structs import asdict
@@ -11,7 +13,12 @@ from qherd.control.fleet import Fleet
 from qherd.control.ledger import Ledger
 from qherd.control.scheduler_backend import SchedulerBackend
 from qherd.model.cluster import LOCAL, Cluster, NewCluster
+from qherd.model.credential import Credential, NewCredential
 from qherd.model.errors import ClusterError, Conflict, NeedsLogin, NotFound
+from qherd.model.observation import Scope
+from qherd.transport.waiting import at_most
+
+_LOGIN_PATIENCE = 10.0
 
 
 async def add_cluster(fleet: Fleet, new: NewCluster) -> Cluster:
@@ -55,6 +62,29 @@ async def remove_cluster(fleet: Fleet, ledger: Ledger, name: str) -> None:
         raise Conflict(f"{name} has unfinished work, such as {open_work[0]}; cancel it or wait")
     del document["clusters"][name]
     await _save(fleet, tomlkit.dumps(document))
+
+
+async def add_credential(fleet: Fleet, new: NewCredential) -> Credential:
+    await fleet.reload()
+    added = await fleet.credentials.add(new)
+    await _log_in_again(fleet, added.clusters)
+    return added
+
+
+async def remove_credential(fleet: Fleet, name: str) -> Credential:
+    await fleet.reload()
+    removed = await fleet.credentials.remove(name)
+    await _log_in_again(fleet, removed.clusters)
+    return removed
+
+
+async def _log_in_again(fleet: Fleet, names: Sequence[str]) -> None:
+    """A channel itself notices that its key has changed, when it is next used."""
+    pollers = [poller for name, poller in fleet.pollers.items() if name in names]
+    for poller in pollers:
+        poller.backend.channel.allow_login()
+    polls = (poller.refresh(Scope.ROUTINE, spaced=False) for poller in pollers)
+    await at_most(_LOGIN_PATIENCE, asyncio.gather(*polls))
 
 
 def _document(fleet: Fleet) -> tomlkit.TOMLDocument:

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import structlog
 
 from qherd.config import NO_SCHEDULER, ClusterSettings, Settings, load_settings
 from qherd.control.backend import Backend
+from qherd.control.credentials import Credentials
 from qherd.control.hosts_backend import HostsBackend
 from qherd.control.journal import Journal
 from qherd.control.local_backend import LocalBackend
@@ -40,6 +42,7 @@ class Fleet:
         self._stamp = self._config_stamp()
         self.settings: Settings = load_settings(home.config_file)
         self.config_error: str | None = None
+        self.credentials = Credentials(home.state, journal, lambda: self.settings)
         self.pollers: dict[str, Poller] = {}
         self.monitors: dict[str, Monitor] = {}
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
@@ -48,6 +51,7 @@ class Fleet:
         self._reloading = asyncio.Lock()
 
     async def start(self) -> None:
+        await self.credentials.load()
         await self._apply()
 
     async def watch_config(self) -> None:
@@ -90,9 +94,10 @@ class Fleet:
         return [name for name, poller in self.pollers.items() if poller.backend.runs_jobs]
 
     def channel(self, name: str, settings: ClusterSettings) -> Channel:
-        return (
-            SshChannel(name, settings, self.home.socket_directory()) if settings.ssh else Channel()
-        )
+        if not settings.ssh:
+            return Channel()
+        identity = partial(self.credentials.identity, settings)
+        return SshChannel(name, settings, self.home.socket_directory(), identity)
 
     async def close(self, keep_logins: bool) -> None:
         if self._discovery:

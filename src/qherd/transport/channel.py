@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from qherd.transport.agent import Identity
+
 
 class Channel:
     """This machine. `SshChannel` overrides each method."""
@@ -11,6 +13,10 @@ class Channel:
 
     async def shell_argv(self) -> Sequence[str]:
         return ["/bin/sh"]
+
+    def identity(self) -> Identity | None:
+        """The stored credential that it logs in with, as things stand."""
+        return None
 
     def is_busy(self, complaint: str) -> bool:
         """Whether a shell failed to start only because too many others are open."""

@@ -6,13 +6,22 @@ import hashlib
 import os
 import re
 import socket
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from qherd.config import ClusterSettings
 from qherd.model.errors import NeedsLogin, Unreachable
+from qherd.transport.agent import Identity, private_agent
 from qherd.transport.channel import Channel
 from qherd.transport.process import spawned
+from qherd.transport.ssh_config import (
+    Config,
+    as_arguments,
+    jump_options,
+    narrowed,
+    offering,
+    path_option,
+)
 
 # Options such as BatchMode do not reach a jump host, which would be sent empty passwords. The
 # environment does reach it, so this program ends whichever ssh asks a question.
@@ -29,34 +38,61 @@ _REFUSED = re.compile(
 _HUNG_UP = re.compile("Connection closed by|Received disconnect")
 _HANG_UPS_THAT_MEAN_REFUSAL = 3
 _QUIET = ("ClearAllForwardings=yes", "RemoteCommand=none", "PermitLocalCommand=no")
+_ONE_KEY = (
+    "IdentitiesOnly=yes",
+    "PubkeyAuthentication=yes",
+    # A site may want a code as well. Kerberos would be another identity.
+    "PreferredAuthentications=publickey,keyboard-interactive,password",
+    "ForwardAgent=no",
+)
+_TIME_TO_ANSWER = 600
 
 
 class SshChannel(Channel):
     remote = True
 
-    def __init__(self, name: str, settings: ClusterSettings, directory: Path) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: ClusterSettings,
+        directory: Path,
+        identity: Callable[[], Identity | None] = lambda: None,
+    ) -> None:
         assert settings.ssh
         self._name = name
         self._settings = settings
         self._destination = settings.ssh
-        identity = repr((name, settings.ssh, settings.ssh_config)).encode()
-        self._own = directory / f"ssh-{hashlib.sha256(identity).hexdigest()[:12]}"
+        self._identity = identity
+        config = settings.ssh_config
+        self._user_file = ["-F", str(Path(config).expanduser())] if config else []
+        route = repr((name, settings.ssh, settings.ssh_config)).encode()
+        self._own = directory / f"ssh-{hashlib.sha256(route).hexdigest()[:12]}"
         self._log = self._own.with_suffix(".log")
-        # Both marks are files so that a crash of the server does not forget them.
+        # These marks are files so that a crash of the server does not forget them.
         self._refusal = self._own.with_suffix(".refused")
         self._opened_unasked = self._own.with_suffix(".auto")
+        self._key_in_use = self._own.with_suffix(".pub")
         self._master = self._own
+        self._lending: asyncio.Task[None] | None = None
         self._borrowed_is_silent = False
         self._hang_ups = 0
         self._connecting = asyncio.Lock()
 
     async def shell_argv(self) -> Sequence[str]:
         async with self._connecting:
+            identity = await self._follow_identity()
             if not _is_listening(self._master):
-                self._master = await self._find_master()
+                self._master = await self._find_master(identity)
         # Without the ProxyCommand, ssh would answer a dead master by quietly logging in again.
-        options = (_control_path(self._master), "ControlMaster=no", "ProxyCommand=false")
-        return self._argv(*options, flags=["-T"], command=["sh"])
+        options = (
+            path_option("ControlPath", self._master),
+            "ControlMaster=no",
+            "ProxyCommand=false",
+        )
+        return self._argv(*options, flags=["-T", *self._user_file], command=["sh"])
+
+    def identity(self) -> Identity | None:
+        return self._identity()
 
     def is_busy(self, complaint: str) -> bool:
         return "Session open refused by peer" in complaint
@@ -69,6 +105,7 @@ class SshChannel(Channel):
             await self._end_own_master()
 
     async def close(self) -> None:
+        self._stop_lending()
         await self._end_own_master()
         self.allow_login()
 
@@ -81,48 +118,88 @@ class SshChannel(Channel):
 
     async def login_argv(self) -> list[str] | None:
         async with self._connecting:
+            identity = await self._follow_identity()
             if _is_listening(self._master) or _is_listening(self._own):
                 return None
             self._opened_unasked.unlink(missing_ok=True)
+            self._stop_lending()
+            config, agent = await self._effective_config(), contextlib.AsyncExitStack()
             # Banners may explain what to type, so they are shown.
-            config = await self._effective_config()
-            return self._master_argv(config, "BatchMode=no", "LogLevel=INFO")
+            command = self._master_command(config, identity, "BatchMode=no", "LogLevel=INFO")
+            argv = await agent.enter_async_context(command)
+            self._lending = asyncio.create_task(self._keep_until_login(agent))
+            return argv
 
-    async def _find_master(self) -> Path:
+    async def _keep_until_login(self, agent: contextlib.AsyncExitStack) -> None:
+        async with agent:
+            for _ in range(_TIME_TO_ANSWER):
+                await asyncio.sleep(1)
+                if self._own.exists():
+                    return
+
+    def _stop_lending(self) -> None:
+        if self._lending:
+            self._lending.cancel()
+
+    async def _follow_identity(self) -> Identity | None:
+        """A connection, and a refusal, last only as long as the key that they came of."""
+        try:
+            identity = self.identity()
+        except NeedsLogin:
+            await self._change_key("")
+            await self._end_own_master("stop")
+            raise
+        await self._change_key(identity.public_key.rpartition(" ")[0] if identity else "")
+        return identity
+
+    async def _change_key(self, public_key: str) -> None:
+        if public_key != (self._key_in_use.read_text() if self._key_in_use.exists() else ""):
+            self._stop_lending()
+            # Commands that are under way may finish.
+            await self._end_own_master("stop")
+            self._master = self._own
+            self.allow_login()
+            self._key_in_use.write_text(public_key)
+
+    async def _find_master(self, identity: Identity | None) -> Path:
         if _is_listening(self._own):
             self.allow_login()
             return self._own
         config = await self._effective_config()
         borrowed = Path(config.get("controlpath", os.devnull)).expanduser()
         may_log_in = not (self._settings.reuse_only or self._refusal.exists())
-        if _is_listening(borrowed) and not (self._borrowed_is_silent and may_log_in):
+        # The user's own connection was not made with the stored key.
+        may_borrow = self._settings.reuse_only or not identity
+        if may_borrow and _is_listening(borrowed) and not (self._borrowed_is_silent and may_log_in):
             return borrowed
         if self._settings.reuse_only:
             raise self._needs_login("there is no open connection to reuse")
         if not may_log_in:
             raise self._needs_login(self._refusal.read_text())
-        await self._log_in(config)
+        await self._log_in(config, identity)
         self._borrowed_is_silent = False
         return self._own
 
-    async def _log_in(self, config: dict[str, str]) -> None:
+    async def _log_in(self, config: Config, identity: Identity | None) -> None:
         askpass = self._own.with_suffix(".askpass")
         askpass.write_text(_ASKPASS)
         askpass.chmod(0o700)
         env = {"DISPLAY": "none", **os.environ}
         env |= {"SSH_ASKPASS": str(askpass), "SSH_ASKPASS_REQUIRE": "force"}
-        self.logins += 1
         self._opened_unasked.touch()
-        argv = self._master_argv(config, "BatchMode=yes")
         route = f"ssh {self._destination}"
         if "proxyjump" in config:
             route += f" (through {config['proxyjump']})"
+        if identity:
+            route += f" with the credential {identity.name}"
         try:
             with self._log.open("wb") as log:
                 async with (
+                    self._master_command(config, identity, "BatchMode=yes") as argv,
                     asyncio.timeout(self._settings.timeout),
                     spawned(argv, env=env, output=log) as process,
                 ):
+                    self.logins += 1
                     status = await process.wait()
         except TimeoutError:
             raise Unreachable(f"{route}: no login within {self._settings.timeout:g} s") from None
@@ -142,11 +219,15 @@ class SshChannel(Channel):
     def _needs_login(self, cause: str) -> NeedsLogin:
         return NeedsLogin(f"{cause.rstrip('.')}; run `qherd login {self._name}`")
 
-    def _master_argv(self, config: dict[str, str], *mode: str) -> list[str]:
+    @contextlib.asynccontextmanager
+    async def _master_command(
+        self, config: Config, identity: Identity | None, *mode: str
+    ) -> AsyncIterator[list[str]]:
+        """The command that logs in. With a stored key, it works only inside this context."""
         self._own.unlink(missing_ok=True)
         options = [
             *mode,
-            _control_path(self._own),
+            path_option("ControlPath", self._own),
             "ControlMaster=yes",
             # With ControlPersist, a jump host's complaints are thrown away.
             "ControlPersist=no",
@@ -156,24 +237,32 @@ class SshChannel(Channel):
         ]
         if config.get("stricthostkeychecking") == "false":
             options.append("StrictHostKeyChecking=accept-new")
-        return self._argv(*options, flags=["-f", "-N"])
+        if not identity:
+            yield self._argv(*options, flags=["-f", "-N", *self._user_file])
+            return
+        own_file = self._own.with_suffix(".config")
+        own_file.write_bytes(os.fsencode(narrowed(config)))
+        async with private_agent(identity, self._own.parent, self._settings.timeout) as agent:
+            offer = offering(agent, self._key_in_use)
+            jumps = await jump_options(config, self._user_file, offer, self._resolve)
+            flags = ["-f", "-N", "-F", str(own_file)]
+            yield self._argv(*options, *_ONE_KEY, *offer, *jumps, flags=flags)
 
     def _argv(self, *options: str, flags: Sequence[str], command: Sequence[str] = ()) -> list[str]:
-        argv = ["ssh", "-x", *flags]
-        if self._settings.ssh_config:
-            argv += ["-F", str(Path(self._settings.ssh_config).expanduser())]
-        for option in (*options, *_QUIET, "LogLevel=ERROR"):
-            argv += ["-o", option]
-        return [*argv, "--", self._destination, *command]
+        arguments = as_arguments(*options, *_QUIET, "LogLevel=ERROR")
+        return ["ssh", "-x", *flags, *arguments, "--", self._destination, *command]
 
-    async def _effective_config(self) -> dict[str, str]:
-        lines = (await self._run(self._argv(flags=["-G", "-T"]))).splitlines()
+    async def _effective_config(self) -> Config:
+        return await self._resolve(self._argv(flags=self._user_file)[1:])
+
+    async def _resolve(self, arguments: Sequence[str]) -> Config:
+        lines = (await self._run(["ssh", "-G", "-T", *arguments])).splitlines()
         return {key: value for key, _, value in (line.partition(" ") for line in lines)}
 
-    async def _end_own_master(self) -> None:
+    async def _end_own_master(self, order: str = "exit") -> None:
         if _is_listening(self._own):
             with contextlib.suppress(Unreachable):
-                await self._run(["ssh", "-F", os.devnull, "-S", str(self._own), "-O", "exit", "_"])
+                await self._run(["ssh", "-F", os.devnull, "-S", str(self._own), "-O", order, "_"])
         self._own.unlink(missing_ok=True)
 
     async def _run(self, argv: Sequence[str]) -> str:
@@ -185,10 +274,6 @@ class SshChannel(Channel):
         if process.returncode:
             raise Unreachable(f"ssh: {_one_line(complaint.decode(errors='replace'))}")
         return os.fsdecode(answer)
-
-
-def _control_path(path: Path) -> str:
-    return 'ControlPath="{}"'.format(str(path).replace("%", "%%"))
 
 
 def _is_listening(path: Path) -> bool:
