@@ -91,3 +91,11 @@ def test_changes_apply_at_once_and_a_broken_file_leaves_the_old_in_force(qherd):
     qherd.configure(clusters={"local": {"cpus": "many"}})
     assert "clusters.local.cpus" in qherd.run("queues", status=1).stderr
     assert "clusters.local.cpus" in qherd.run("doctor", status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"), [('\u00a0"60s"', "no-break space"), ("\u201c60s\u201d", "left double quot")]
+)
+def test_a_pasted_character_that_looks_plain_is_named(value, cause):
+    with pytest.raises(Invalid, match=f"line 2.*{cause}"):
+        parse_settings(f"[defaults]\r\ninterval ={value}\r\n")

@@ -72,7 +72,9 @@ def make_app(service: Service, page_url: Callable[[], Awaitable[str]]) -> Litest
             title="qherd",
             version=__version__,
             path="/api/v1",
-            openapi_router=Router("/api/v1", route_handlers=[], opt=VIEWERS),
+            openapi_router=Router(
+                "/api/v1", route_handlers=[], opt=VIEWERS, include_in_schema=False
+            ),
             render_plugins=[JsonRenderPlugin()],
             components=Components(
                 security_schemes={"token": SecurityScheme("http", scheme="bearer")}

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Set
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -143,7 +144,7 @@ def parse_settings(text: str) -> Settings:
     try:
         file = convert(tomllib.loads(text), _File, "")
     except tomllib.TOMLDecodeError as error:
-        raise Invalid(f"not valid TOML: {error}") from error
+        raise Invalid(f"not valid TOML: {error}{_odd_character(text, str(error))}") from error
     defaults = convert(file.defaults, ClusterSettings, "defaults")
     tables = {LOCAL: {}, **file.clusters}
     drivers = convert(file.drivers, DriverSettings, "drivers")
@@ -168,6 +169,15 @@ def parse_settings(text: str) -> Settings:
         store=store_settings(file.store),
         server=server_settings(file.server),
     )
+
+
+def _odd_character(text: str, fault: str) -> str:
+    """Text pasted from a page brings curly quotes and spaces that look like plain ones."""
+    if place := re.search(r"line (\d+), column (\d+)", fault):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            return f", where there is a {unicodedata.name(found, ascii(found)).lower()}"
+    return ""
 
 
 def _class(name: str, table: Any) -> dict[str, Any]:
