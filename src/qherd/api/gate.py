@@ -23,7 +23,8 @@ class Gate:
         self._perimeter, self._owner, self._stop = perimeter, digest_of(owner_secret), stop
         self._app: ASGIApp | None = None
         self._tokens: Tokens | None = None
-        self._closed_because = "the server is starting"
+        self._closed_because = ""
+        self._has_started = asyncio.Event()
         self._readers: dict[asyncio.Task[Any], str] = {}
         self._open_requests = 0
         self._last_request = time.monotonic()
@@ -31,9 +32,11 @@ class Gate:
     def open(self, app: ASGIApp, tokens: Tokens) -> None:
         self._app, self._tokens = app, tokens
         tokens.on_revocation = self.cut_off_lapsed
+        self._has_started.set()
 
     def close(self, reason: str) -> None:
         self._app, self._tokens, self._closed_because = None, None, reason
+        self._has_started.set()
         self.cut_off_lapsed()
 
     def cut_off_lapsed(self) -> None:
@@ -55,6 +58,9 @@ class Gate:
         path = scope["path"]
         if path == "/healthz" or (path == "/readyz" and self._app):
             return await _answer(send_safely, 200, "ok")
+        if path == "/readyz":
+            return await _answer(send_safely, 503, "not serving")
+        await self._has_started.wait()
         try:
             self._identify(scope)
         except QherdError as error:
@@ -69,9 +75,8 @@ class Gate:
 
     def _identify(self, scope: Scope) -> None:
         headers, peer = dict(scope["headers"]), scope.get("client")
-        if scope["path"] != "/readyz":
-            address = self._perimeter.check(headers, peer[0] if peer else None)
-            scope["client"] = (address, 0) if address else None
+        address = self._perimeter.check(headers, peer[0] if peer else None)
+        scope["client"] = (address, 0) if address else None
         scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
         scope["auth"] = digest_of(secret.strip() if scheme.lower() == b"bearer" else b"")
         scope["user"] = self._tokens and self._tokens.opened_by(scope["auth"])
