@@ -65,13 +65,35 @@ def test_any_name_survives(names):
 
 
 def test_an_answer_that_is_empty_or_cut_inside_a_row_fails_the_poll():
-    query = adapter().observe(Scope.OWN_JOBS, NOW)
-    whole = squeue(query, [{}, {"JobArrayID": "8"}])
-    for length in range(len(whole)):
-        if not whole[:length].endswith(b";\n"):
+    rows = [{}, {"JobArrayID": "8"}]
+    for length in range(len(squeue(adapter().observe(Scope.OWN_JOBS, NOW), rows))):
+        query = adapter().observe(Scope.OWN_JOBS, NOW)
+        if not (cut := squeue(query, rows)[:length]).endswith(b";\n"):
             with pytest.raises(SchedulerError, match="squeue printed"):
-                query.parse([Reply(0, whole[:length])])
+                query.parse([Reply(0, cut)])
     assert listed() == []
+
+
+def test_an_answer_may_come_in_pieces_that_end_anywhere():
+    rows = [{"Name": ";\n"}, {"JobArrayID": "8_[1-9]", "State": "PENDING", "Comment": "é"}]
+    expected = listed(*rows)
+    for size in range(1, 700, 7):
+        query = adapter().observe(Scope.OWN_JOBS, NOW)
+        whole = squeue(query, rows)
+        *pieces, rest = (whole[start : start + size] for start in range(0, len(whole), size))
+        for piece in pieces:
+            query.digest(piece)
+        assert query.parse([Reply(0, rest)]).jobs == expected
+
+
+def test_a_node_whose_load_alone_changed_is_not_parsed_again():
+    def row(load, reason):
+        line = f"NodeName=n CPUTot=8 CPULoad={load} FreeMem={load} State=IDLE Reason={reason}\n"
+        [found] = machines.node_rows(line.encode())
+        return found
+
+    assert row(1, "hot") == row(2, "hot")
+    assert machines.parse_node("c", row(1, "a CPULoad=99")).reason == "a CPULoad=99"
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,9 @@ class Query(Generic[Answer]):
 
     commands: Sequence[Command]
     parse: Callable[[list[Reply]], Answer]
+    digest: Callable[[bytes], None] | None = None
+    """May be given the first command's output in pieces, as it arrives. That command's reply then
+    holds only what is left, and the query cannot be used again."""
 
 
 class Scheduler(ABC):

@@ -25,9 +25,16 @@ class RowMemo(Generic[Record]):
         self._records: dict[int, Record] = {}
 
     def parse(self, rows: Iterable[Row], parse_row: Callable[[Row], Record]) -> list[Record]:
+        return self.keep(self.read(rows, parse_row))
+
+    def read(self, rows: Iterable[Row], parse_row: Callable[[Row], Record]) -> dict[int, Record]:
+        """For part of a listing. Give all the parts together to `keep`."""
         known = self._records.get
-        self._records = {(key := hash(row)): known(key) or parse_row(row) for row in rows}
-        return list(self._records.values())
+        return {(key := hash(row)): known(key) or parse_row(row) for row in rows}
+
+    def keep(self, records: dict[int, Record]) -> list[Record]:
+        self._records = records
+        return list(records.values())
 
 
 def unexpected(program: str, found: bytes | str) -> SchedulerError:

@@ -104,6 +104,10 @@ class Outputs:
         self._current.write(memoryview(data)[start:stop])
         self._held = data[stop:]
 
+    @property
+    def gathered(self) -> int:
+        return self._current.tell() if self._current else 0
+
     def take(self) -> bytes:
         """What has come of the current step's output since the last call."""
         if self._current is None:

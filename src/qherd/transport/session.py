@@ -3,7 +3,14 @@
 import asyncio
 import contextlib
 from asyncio.subprocess import Process
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Sequence,
+)
 
 from qherd.model.command import Reply
 from qherd.model.errors import SchedulerError, Unreachable
@@ -18,6 +25,9 @@ COMPLAINT_CAP = 16 << 20
 GRACE = 2.0
 MOST_SESSIONS = 4
 _GATHERING_PAUSE = 0.005
+_DIGESTED_PIECE = 1 << 19
+
+Digest = Callable[[bytes], Awaitable[None]]
 
 
 class _Busy(Exception):
@@ -40,8 +50,12 @@ class Sessions:
         *,
         feed: AsyncIterable[bytes] | None = None,
         urgent: bool = False,
+        digest: Digest | None = None,
     ) -> list[Reply]:
-        """One reply for each step that ran. `feed` is the steps' standard input."""
+        """One reply for each step that ran. `feed` is the steps' standard input.
+
+        If the first step prints much, `digest` gets it in pieces, and its reply only the rest.
+        """
         frame, stderr, size = Frame(), bytearray(), 0
         stdout = Outputs(frame)
         script = frame.script(prelude, steps, fed=feed is not None)
@@ -50,6 +64,8 @@ class Sessions:
                 stdout.feed(chunk)
                 if (size := size + len(chunk)) > self._output_cap:
                     raise SchedulerError(f"the answer exceeds the cap of {self._output_cap} bytes")
+                if digest and not stdout.ended and stdout.gathered >= _DIGESTED_PIECE:
+                    await digest(stdout.take())
         return frame.replies(stdout, stderr)
 
     async def stream(self, prelude: str, step: Step, label: str) -> AsyncGenerator[bytes, None]:

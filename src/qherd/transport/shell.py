@@ -10,7 +10,7 @@ from qherd.model.errors import SchedulerError
 from qherd.transport.account import Account, discover_account
 from qherd.transport.channel import Channel
 from qherd.transport.script import Step, exports, unset_prefixed
-from qherd.transport.session import Sessions
+from qherd.transport.session import Digest, Sessions
 
 _TIMED_OUT = (124, 137)
 _NOT_FOUND = 127
@@ -37,7 +37,12 @@ class Shell:
         return account.resolve(path) if path.startswith("~") else path
 
     async def run(
-        self, commands: Sequence[Command], *, ignoring: Sequence[str] = (), urgent: bool = False
+        self,
+        commands: Sequence[Command],
+        *,
+        ignoring: Sequence[str] = (),
+        urgent: bool = False,
+        digest: Digest | None = None,
     ) -> list[Reply]:
         """One reply for each command. Variables whose names start as in `ignoring` are unset."""
         if not commands:
@@ -45,7 +50,7 @@ class Shell:
         account = await self.account()
         steps = [Step(self._line(command, account), command.required) for command in commands]
         prelude = account.prelude + unset_prefixed(ignoring)
-        replies = await self.sessions.run(prelude, steps, urgent=urgent)
+        replies = await self.sessions.run(prelude, steps, urgent=urgent, digest=digest)
         command, reply = commands[len(replies) - 1], replies[-1]
         if command.required and reply.status:
             program = self.program(command.argv[0], account)

@@ -84,12 +84,18 @@ class Slurm(Scheduler):
         if scope >= Scope.ROUTINE:
             commands += [machines.PARTITIONS, machines.NODES]
 
+        memo = self._all_jobs if everyone else self._own_jobs
+        rows, read = jobs.Rows(separator), dict[int, Job]()
+
+        def digest(output: bytes) -> None:
+            read.update(memo.read(rows.feed(output), partial(jobs.parse_row, self.cluster)))
+
         def parse(replies: list[Reply]) -> Observation:
-            memo = self._all_jobs if everyone else self._own_jobs
-            rows = jobs.split_rows(replies[0].stdout, separator)
+            digest(replies[0].stdout)
+            rows.check_whole()
             listed = [
                 jobs.await_requeue(job, now) if job.native_state in values.MAY_BE_REQUEUED else job
-                for job in memo.parse(rows, partial(jobs.parse_row, self.cluster))
+                for job in memo.keep(read)
             ]
             if scope is Scope.OWN_JOBS:
                 return Observation(jobs=listed)
@@ -101,7 +107,7 @@ class Slurm(Scheduler):
                 others_hidden=self._jobs_are_private,
             )
 
-        return Query(commands, parse)
+        return Query(commands, parse, digest)
 
     def outcomes(self, jobs: Sequence[Job], now: datetime) -> Query[list[Job]]:
         separator = values.new_separator()

@@ -1,8 +1,9 @@
 """The queue, from `squeue`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
+from itertools import chain
 from sys import intern
 from typing import Literal
 
@@ -32,7 +33,7 @@ _ABSENT = frozenset({"", "(null)", "N/A", "None"})
 _HELD = ("JobHeld", "JobHold", "job requeued in held state", "launch failed requeued held")
 _REQUEUE_WINDOW = timedelta(minutes=1)
 _NOT_SET = str(2**32 - 2)
-_PIECE = 1 << 20
+_PIECE = 1 << 18
 Row = tuple[bytes, ...]
 _Meaning = Literal["real", "planned"] | None
 
@@ -46,22 +47,41 @@ def squeue(separator: str, user: str | None, columns: Sequence[str] = _COLUMNS) 
     return Command(tuple(argv), values.QUERY_ENVIRONMENT, required=True)
 
 
-def split_rows(stdout: bytes, separator: str, width: int = len(_COLUMNS)) -> Iterator[Row]:
-    """The rows after the header. The first column begins with `;\\n`, and the others with `|`."""
-    marker = separator.encode()
-    row_end = marker + b";\n"
-    start = stdout.find(row_end) + len(marker)
-    if not stdout.endswith(row_end) or b"JOBID" not in stdout[:start]:
-        raise unexpected("squeue", stdout[-200:])
-    last = len(stdout) - len(row_end)
-    # In pieces, so that the copies stay small and other threads get their turn.
-    while start < last:
-        stop = stdout.index(row_end, min(start + _PIECE, last))
-        columns = stdout[start:stop].split(marker)
-        if len(columns) % width:
-            raise unexpected("squeue", stdout[start : start + 200])
-        yield from zip(*[iter(columns)] * width, strict=True)
-        start = stop + len(marker)
+class Rows:
+    """Cuts the answer into the rows after its header, as it arrives.
+
+    A row's first column begins with a semicolon and a line break, and the others with a bar.
+    """
+
+    def __init__(self, separator: str, width: int = len(_COLUMNS)) -> None:
+        self._marker, self._width = separator.encode(), width
+        self._row_end = self._marker + b";\n"
+        self._rest = bytearray()
+        self._has_header = False
+
+    def feed(self, output: bytes) -> Iterator[Row]:
+        """In pieces, so that the copies stay small and other threads get their turn."""
+        pieces = (output[start : start + _PIECE] for start in range(0, len(output), _PIECE))
+        return chain.from_iterable(map(self._cut, pieces))
+
+    def check_whole(self) -> None:
+        if not (self._has_header and self._rest == b";\n"):
+            raise unexpected("squeue", bytes(self._rest[-200:]))
+
+    def _cut(self, piece: bytes) -> Iterable[Row]:
+        searched = max(len(self._rest) - len(self._row_end), 0)
+        self._rest += piece
+        if (stop := self._rest.rfind(self._row_end, searched)) < 0:
+            return ()
+        whole = bytes(memoryview(self._rest)[:stop])
+        del self._rest[: stop + len(self._marker)]
+        columns = whole.split(self._marker)
+        if len(columns) % self._width or not (self._has_header or b"JOBID" in columns[0]):
+            raise unexpected("squeue", whole)
+        if not self._has_header:
+            self._has_header = True
+            del columns[: self._width]
+        return zip(*[iter(columns)] * self._width, strict=True)
 
 
 def parse_row(cluster: str, row: Row) -> Job:
@@ -179,8 +199,10 @@ def scripts_command(separator: str, user: str) -> Command:
 
 def parse_scripts(stdout: bytes, separator: str) -> list[list[str]]:
     """Each job's id, and the path of its script."""
-    rows = split_rows(stdout, separator, 2)
-    return [[text.decode(errors="replace") for text in (job[2:], path[1:])] for job, path in rows]
+    rows = Rows(separator, 2)
+    found = [(job[2:], path[1:]) for job, path in rows.feed(stdout)]
+    rows.check_whole()
+    return [[column.decode(errors="replace") for column in row] for row in found]
 
 
 def await_requeue(job: Job, now: datetime) -> Job:

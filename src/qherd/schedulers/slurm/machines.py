@@ -27,8 +27,10 @@ _CLOSED = {
     "DRAIN": "starts queued jobs but accepts no new ones",
     "INACTIVE": "neither accepts nor starts jobs",
 }
-_FREE_TEXT = re.compile(rb" (?:Reason|Comment|Extra)=")
-_DRIFTING = re.compile(rb" (?:CPULoad|FreeMem|CurrentWatts|AveWatts)=\S*")
+# Each begins with a capital, which is far quicker to look for than a space.
+_DRIFTING = [
+    re.compile(key + rb"=\S*") for key in (b"CPULoad", b"FreeMem", b"CurrentWatts", b"AveWatts")
+]
 _REASON = re.compile(r" Reason=(.*?)(?: \[[^\]]*@[^\]]*\]| Comment=| Extra=|$)")
 _DOWN = {"DOWN", "ERROR", "INVAL", "INVALID_REG"}
 _SILENT = {"NOT_RESPONDING", "*"}
@@ -66,12 +68,21 @@ def node_rows(stdout: bytes) -> Iterator[bytes]:
         return
     if not stdout.endswith(b"\n"):
         raise unexpected("scontrol show node", stdout[-200:])
-    in_comment = False
+    free_text = b""
     for line in BytesIO(stdout):
-        if not in_comment or _is_node(line):
-            free_text = _FREE_TEXT.search(line)
-            in_comment, end = bool(free_text), free_text.start() if free_text else -1
-            yield _DRIFTING.sub(b"", line[:end]) + line[end:-1]
+        if not free_text or _is_node(line):
+            facts, free_text = _split_free_text(line[:-1])
+            for figure in _DRIFTING:
+                facts = figure.sub(b"", facts, 1)
+            yield facts + free_text
+
+
+def _split_free_text(row: bytes) -> tuple[bytes, bytes]:
+    end = len(row)
+    for key in (b" Reason=", b" Comment=", b" Extra="):
+        if (found := row.find(key, 0, end)) >= 0:
+            end = found
+    return row[:end], row[end:]
 
 
 def _is_node(line: bytes) -> bool:
@@ -79,13 +90,13 @@ def _is_node(line: bytes) -> bool:
 
 
 def parse_node(cluster: str, row: bytes) -> Node:
-    end = free_text.start() if (free_text := _FREE_TEXT.search(row)) else len(row)
-    facts = f" {row[:end].decode(errors='replace')}"
+    head, free_text = _split_free_text(row)
+    facts = f" {head.decode(errors='replace')}"
     name, state = _value(facts, "NodeName"), _value(facts, "State")
     if not (name and state):
         raise unexpected("scontrol show node", row)
     status, schedulable = _health(state)
-    reason = free_text and _REASON.match(row[end:].decode(errors="replace"))
+    reason = _REASON.match(free_text.decode(errors="replace"))
     gpus = values.gpu_count(_value(facts, "Gres") or "")
     used_gres = _value(facts, "GresUsed")
     if used_gres is None:
