@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from qherd.config import ClusterSettings
 from qherd.config.values import Duration
-from qherd.model.command import Command
+from qherd.model.command import Command, Reply
 from qherd.model.errors import SchedulerError, Unreachable
 from qherd.transport.channel import Channel
-from qherd.transport.script import Frame, Step
+from qherd.transport.script import Frame, Outputs, Step
 from qherd.transport.session import Sessions
 from qherd.transport.shell import Shell
 from tests.labs.daemons import until
@@ -55,6 +55,51 @@ def test_a_command_past_its_deadline_is_ended(tmp_path):
 def test_output_is_capped(flood):
     with pytest.raises(SchedulerError, match="exceeds the cap"):
         asyncio.run(Sessions(Channel(), 5, output_cap=1 << 20).run("", [Step(flood)]))
+
+
+@given(st.lists(st.tuples(st.integers(0, 255), st.binary()), min_size=1), st.integers(1, 80))
+def test_an_answer_reads_the_same_however_it_is_cut(steps, size):
+    frame = Frame()
+    # Each output ends as a marker begins.
+    steps = [(status, output + frame.step_end[: size % 20]) for status, output in steps]
+    ends = (b"%s%s%d\n" % (output, frame.step_end, status) for status, output in steps)
+    answer, stdout = b"a banner" + frame.begin + b"".join(ends) + frame.end, Outputs(frame)
+    for start in range(0, len(answer), size):
+        stdout.feed(answer[start : start + size])
+    assert frame.replies(stdout, answer) == [Reply(status, out, out) for status, out in steps]
+
+
+@pytest.mark.parametrize("statuses", [(b"x", b"0"), (b"0", b"1"), (b"9999", b"0"), (b"", b"")])
+def test_a_garbled_status_is_no_answer(statuses):
+    frame = Frame()
+    out, err = (frame.begin + frame.step_end + status + b"\n" + frame.end for status in statuses)
+    with pytest.raises(Unreachable, match="garbled"):
+        (stdout := Outputs(frame)).feed(out)
+        frame.replies(stdout, err)
+
+
+def test_a_large_answer_is_digested_in_order_and_a_slow_digest_holds_up_no_command(tmp_path):
+    pieces, done = [], tmp_path / "done"
+
+    def digest(piece):
+        until(lambda: done.exists())
+        pieces.append(piece)
+
+    steps = [Step(f"seq 2000000; touch {done}"), Step("seq 500000")]
+    first, second = asyncio.run(Sessions(Channel(), 60).run("", steps, digest=digest))
+    assert pieces and len(second.stdout.split()) == 500_000
+    assert b"".join([*pieces, first.stdout]) == subprocess.check_output(["seq", "2000000"])
+
+
+def test_a_piece_that_cannot_be_digested_fails_the_whole():
+    complaints = iter(["not a listing"])
+
+    def digest(_):
+        for complaint in complaints:
+            raise SchedulerError(complaint)
+
+    with pytest.raises(SchedulerError, match="not a listing"):
+        asyncio.run(Sessions(Channel(), 60).run("", [Step("seq 2000000")], digest=digest))
 
 
 def test_an_answer_with_no_end_is_no_answer():

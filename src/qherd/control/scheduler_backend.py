@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
-from functools import partial
 
 from msgspec import Struct
 
@@ -182,9 +181,8 @@ class SchedulerBackend(Backend):
         self, scheduler: Scheduler, query: Query[Answer], urgent: bool = False
     ) -> Answer:
         ignoring = scheduler.ignored_variables
-        digest = partial(asyncio.to_thread, query.digest) if query.digest else None
         replies = await self.shell.run(
-            query.commands, ignoring=ignoring, urgent=urgent, digest=digest
+            query.commands, ignoring=ignoring, urgent=urgent, digest=query.digest
         )
         return await asyncio.to_thread(query.parse, replies)
 

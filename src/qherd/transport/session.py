@@ -3,14 +3,8 @@
 import asyncio
 import contextlib
 from asyncio.subprocess import Process
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterable,
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Sequence,
-)
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Sequence
+from typing import Self
 
 from qherd.model.command import Reply
 from qherd.model.errors import SchedulerError, Unreachable
@@ -27,7 +21,8 @@ MOST_SESSIONS = 4
 _GATHERING_PAUSE = 0.005
 _DIGESTED_PIECE = 1 << 19
 
-Digest = Callable[[bytes], Awaitable[None]]
+Digest = Callable[[bytes], None]
+"""Runs in a thread."""
 
 
 class _Busy(Exception):
@@ -59,13 +54,13 @@ class Sessions:
         frame, stderr, size = Frame(), bytearray(), 0
         stdout = Outputs(frame)
         script = frame.script(prelude, steps, fed=feed is not None)
-        async with contextlib.aclosing(self._output(frame, script, stderr, feed, urgent)) as chunks:
+        chunks = self._output(frame, script, stderr, feed, urgent)
+        async with _Digester(digest) as digester, contextlib.aclosing(chunks):
             async for chunk in chunks:
                 stdout.feed(chunk)
                 if (size := size + len(chunk)) > self._output_cap:
                     raise SchedulerError(f"the answer exceeds the cap of {self._output_cap} bytes")
-                if digest and not stdout.ended and stdout.gathered >= _DIGESTED_PIECE:
-                    await digest(stdout.take())
+                digester.offer(stdout)
         return frame.replies(stdout, stderr)
 
     async def stream(self, prelude: str, step: Step, label: str) -> AsyncGenerator[bytes, None]:
@@ -129,6 +124,27 @@ class Sessions:
             self._open -= 1
             async with self._room:
                 self._room.notify_all()
+
+
+class _Digester:
+    """Reading never waits for it, or a slow parse would make the command miss its deadline."""
+
+    def __init__(self, digest: Digest | None) -> None:
+        self._digest = digest
+        self._task: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, failure: object, *_: object) -> None:
+        if self._task:
+            await asyncio.gather(self._task, return_exceptions=bool(failure))
+
+    def offer(self, stdout: Outputs) -> None:
+        if not self._digest or stdout.ended or stdout.gathered < _DIGESTED_PIECE:
+            return
+        if self._task is None or (self._task.done() and not self._task.exception()):
+            self._task = asyncio.create_task(asyncio.to_thread(self._digest, stdout.take()))
 
 
 class _Exchange:
