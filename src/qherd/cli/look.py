@@ -60,6 +60,7 @@ def queues(sort: str | None, **view: Any) -> None:
 @listing_options
 @job_options
 @click.option("--name", metavar="PATTERN", help="With this name; * and ? are wildcards.")
+@click.option("--search", metavar="WORDS", help="In the id, name, user, queue, account or nodes.")
 @click.option("--expand", is_flag=True, help="Do not fold an array's tasks together in the table.")
 @sort_option
 @limit_option()
@@ -69,6 +70,7 @@ def jobs(
     state: list[str],
     queue: list[str],
     name: str | None,
+    search: str | None,
     expand: bool,
     sort: str | None,
     limit: int | None,
@@ -87,6 +89,7 @@ def jobs(
         state=state,
         queue=queue,
         name=name,
+        search=search,
         fold=shown.is_table and not expand,
         sort=sort,
         limit=limit,

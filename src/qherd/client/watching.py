@@ -71,8 +71,8 @@ class Watching:
         return self._list("/nodes", Node, cluster=cluster, **filters)
 
     def jobs(self, cluster: Names = None, **filters: Any) -> Listing[Job]:
-        """Your own unless `all=True`. Also takes `user`, `state`, `queue`, `name`, `parent`,
-        `fold`, `fresh`, `sort`, `limit` and `offset`."""
+        """Your own unless `all=True`. Also takes `user`, `state`, `queue`, `name`, `search`,
+        `parent`, `fold`, `fresh`, `sort`, `limit` and `offset`."""
         return self._list("/jobs", Job, cluster=cluster, **filters)
 
     def show(self, ref: str, *, fresh: bool = False) -> Detail:
