@@ -5,6 +5,7 @@ QHERD_EXAMPLES sets how many are tried on each route.
 
 import json
 import os
+import socket
 
 import pytest
 import schemathesis
@@ -16,6 +17,15 @@ from schemathesis.specs.openapi.checks import response_schema_conformance
 from tests.conftest import running_qherd, write_program
 
 EXAMPLES = int(os.environ.get("QHERD_EXAMPLES", 10))
+# Made-up names rarely exist, and would leave most of each route untried.
+_REAL = {
+    "ref": st.sampled_from(["w1", "local:1", "local:1_2", f"local:{socket.gethostname()}"]),
+    "work_id": st.just("w1"),
+    "cluster": st.sampled_from(["local", "far"]),
+    "state": st.sampled_from(["active", "ended"]),
+    "kind": st.just("job"),
+    "sort": st.sampled_from(["name", "-cpus", "heartbeat", "aliens", "warnings", "-time_left,id"]),
+}
 _WAITS = ("wait", "fresh")
 
 
@@ -47,8 +57,11 @@ def exercise(qherd, operation):
     @settings(
         max_examples=EXAMPLES, suppress_health_check=list(HealthCheck), phases=[Phase.generate]
     )
-    @given(st.one_of(*modes))
-    def check(case):
+    @given(st.one_of(*modes), st.fixed_dictionaries({}, optional=_REAL))
+    def check(case, real):
+        for part in (case.path_parameters, case.query) if operation.method == "get" else ():
+            if isinstance(part, dict):
+                part |= {name: value for name, value in real.items() if name in part}
         is_work = operation.method == "post" and operation.path.startswith("/api/v1/work")
         if isinstance(case.query, dict):
             case.query = {k: v for k, v in case.query.items() if k not in _WAITS}
