@@ -29,6 +29,7 @@ LEAST = {
     "administrator": [
         *("GET /tokens", "POST /tokens", "DELETE /tokens/*", "GET /audit", "POST /server/stop"),
         *("POST /clusters", "DELETE /clusters/*", "POST /clusters/*/login"),
+        *("GET /credentials", "POST /credentials", "DELETE /credentials/*"),
         "POST /sources/*/simulate",
     ],
     "viewer": ["POST /lookup", "POST /sessions", "DELETE /sessions/current"],

@@ -3,6 +3,7 @@
 from litestar import delete, get, post
 from litestar.params import FromPath
 
+from qherd.api.auditing import note
 from qherd.api.common import Call, service_of
 from qherd.control.enrolment import add_credential, remove_credential
 from qherd.model.credential import Credential, NewCredential
@@ -17,6 +18,7 @@ async def credentials(request: Call) -> list[Credential]:
 
 @post("/credentials", summary="Store an SSH private key, encrypted; no call gives it back")
 async def store_credential(request: Call, data: NewCredential) -> Credential:
+    await note(request, data.name)
     return await add_credential(service_of(request).fleet, data)
 
 

@@ -34,7 +34,6 @@ from qherd.model.machine import (
     Process,
     Resumption,
 )
-from qherd.model.principal import Principal, Role
 
 Nodes = Annotated[
     list[str] | None, QueryParameter(description="Names, addresses or ranges; may be repeated.")
@@ -167,8 +166,7 @@ async def heartbeat(
         raise
     packed = message if compressed else pack(message)
     [cluster, *_] = visible(request, [cluster] if cluster else None) or [LOCAL]
-    machines = service_of(request).machines
-    return await machines.heartbeat(Principal(cluster, Role.AGENT), cluster, node, packed, may_end)
+    return await service_of(request).machines.heartbeat(cluster, node, packed, may_end)
 
 
 ROUTES = (nodes, totals, node, forget, end_alien, processes, drain, resume, heartbeat)

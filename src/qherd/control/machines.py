@@ -13,8 +13,8 @@ from qherd.machines import scripts
 from qherd.machines.hosts import MOST_HOSTS, expand
 from qherd.machines.processes import list_processes
 from qherd.machines.view import Tally, with_age
-from qherd.model.cluster import LOCAL, Node, NodeStatus
-from qherd.model.errors import Conflict, Forbidden, Invalid, NotFound
+from qherd.model.cluster import Node, NodeStatus
+from qherd.model.errors import Conflict, Invalid, NotFound
 from qherd.model.machine import (
     AlienEnding,
     HeartbeatAnswer,
@@ -24,7 +24,7 @@ from qherd.model.machine import (
     Signal,
 )
 from qherd.model.observation import Scope
-from qherd.model.principal import Principal, Role
+from qherd.model.principal import Principal
 from qherd.model.units import now
 
 _NODES_A_COMMAND = 500
@@ -86,18 +86,9 @@ class Machines:
         )
 
     async def heartbeat(
-        self,
-        principal: Principal,
-        cluster: str | None,
-        node: str | None,
-        packed: bytes,
-        may_end: bool,
+        self, cluster: str, node: str | None, packed: bytes, may_end: bool
     ) -> HeartbeatAnswer:
-        if principal.role is Role.AGENT:
-            if cluster not in (None, principal.name):
-                raise Forbidden(f"this token is for the cluster {principal.name}")
-            cluster = principal.name
-        [poller] = await self._fleet.select([cluster or LOCAL])
+        [poller] = await self._fleet.select([cluster])
         # A node goes by the scheduler's name for it, so that must be known first.
         await poller.first_look()
         monitor = self._monitor(poller.name)

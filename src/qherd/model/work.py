@@ -142,15 +142,19 @@ class Detail(Struct, frozen=True, kw_only=True):
         return self.ended or self.state is WorkState.UNSETTLED
 
 
+MOST_REFS = 1_000_000
+RefList = Annotated[list[str], Meta(max_length=MOST_REFS)]
+
+
 class Lookup(Struct, frozen=True, forbid_unknown_fields=True):
-    refs: list[str]
+    refs: RefList
     wait: Annotated[float, Meta(ge=0, le=300)] = 0
     """Unless one has ended, wait up to this many seconds for any to change."""
 
 
 class ActionRequest(Struct, frozen=True, forbid_unknown_fields=True):
     action: Action
-    refs: list[str]
+    refs: RefList
 
 
 class ActionResult(Struct, frozen=True):

@@ -16,6 +16,7 @@ from qherd.control.service import Service
 from qherd.home import Home
 from qherd.server.frontend import Frontend
 from qherd.server.lock import HEARTBEAT
+from qherd.server.tuning import tune_interpreter
 from qherd.store.database import open_database
 
 log = structlog.get_logger()
@@ -39,6 +40,7 @@ def serve(home: Home, port: int | None, idle_exit: float | None) -> None:
     # Relative paths in the configuration start from its own directory.
     home.config_file.parent.mkdir(parents=True, exist_ok=True)
     os.chdir(home.config_file.parent)
+    tune_interpreter()
     uvloop.run(_serve(home, port, idle_exit))
 
 
