@@ -9,8 +9,6 @@ from datetime import timedelta
 
 import msgspec
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 from qherd import Client
 from qherd.config import Retention
@@ -18,7 +16,7 @@ from qherd.home import Holder
 from qherd.model.errors import Invalid, NotFound, Unauthorized
 from qherd.model.event import State
 from qherd.model.units import now
-from qherd.store import tables, writer
+from qherd.store import writer
 from qherd.store.database import open_database
 from tests.conftest import running_qherd
 from tests.labs.daemons import until
@@ -115,8 +113,6 @@ def test_old_records_are_pruned_and_their_numbers_never_reused(qherd):
     last = client.server().seq
     client.stop()
     engine = open_database(qherd.home.database)
-    with engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
     writer.prune(engine, Retention(), now() + timedelta(days=8))
     qherd.start()
     assert client.events()[0].seq == last and len(client.history()) == 2

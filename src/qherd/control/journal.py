@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Collection
 from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 from msgspec.json import encode
@@ -16,7 +17,8 @@ from qherd.model.errors import Invalid
 from qherd.model.event import KINDS
 from qherd.model.units import now
 from qherd.store import writer
-from qherd.store.database import transaction
+from qherd.store.backup import back_up
+from qherd.store.database import transaction, writing
 from qherd.store.reader import Reader
 
 Entry = tuple[int, str, str | None, bytes]
@@ -34,6 +36,7 @@ class Journal:
         self._recent: deque[Entry] = deque(maxlen=_RECENT)
         self._writing = asyncio.Lock()
         self._advanced = asyncio.Event()
+        self._has_traces = True
 
     async def commit(self, change: Change, publish: Callable[[], None]) -> None:
         """`publish` runs in the same instant in which `seq` moves on, or not at all.
@@ -49,6 +52,8 @@ class Journal:
             self.seq += len(entries)
             publish()
             self.wake_readers()
+            if self._has_traces:
+                self._has_traces = not await asyncio.to_thread(writer.erase_traces, self._engine)
 
     def _write(self, change: Change) -> list[Entry]:
         events = [replace(event, seq=seq) for seq, event in enumerate(change.events, self.seq + 1)]
@@ -59,11 +64,18 @@ class Journal:
     async def store(self, write: Callable[[Connection], Result]) -> Result:
         """One transaction, in turn with every other write, for tables that make no events."""
 
-        async def in_turn() -> Result:
-            async with self._writing:
-                return await self.load(write)
+        def transact() -> Result:
+            with writing(self._engine) as connection:
+                return write(connection)
 
-        return await asyncio.shield(in_turn())
+        return await self._in_turn(transact)
+
+    async def _in_turn(self, work: Callable[[], Result]) -> Result:
+        async def run() -> Result:
+            async with self._writing:
+                return await asyncio.to_thread(work)
+
+        return await asyncio.shield(run())
 
     async def load(self, read: Callable[[Connection], Result]) -> Result:
         def transact() -> Result:
@@ -95,18 +107,27 @@ class Journal:
         if self._recent and self._recent[0][0] <= after + 1:
             start = after + 1 - self._recent[0][0]
             return list(islice(self._recent, start, start + limit))
-        return await asyncio.to_thread(
+        entries = await asyncio.to_thread(
             self.reader.events, after=after, through=self.seq, limit=limit
         )
+        if entries and entries[0][0] > after + 1:
+            # They have just been pruned, which `can_resume` must know from now on.
+            self.first = max(self.first, entries[0][0])
+        return entries
 
     async def prune(self, retention: Retention) -> None:
-        async with self._writing:
-            await asyncio.to_thread(writer.prune, self._engine, retention, now())
-            self.first, _ = await asyncio.to_thread(self.reader.event_range)
+        steps = writer.pruning(self._engine, retention, now())
+        while await self._in_turn(lambda: next(steps, False)):
+            pass
+        self.first, _ = await asyncio.to_thread(self.reader.event_range)
 
     async def erase_traces(self) -> None:
+        """If that cannot be done now, it is tried again after each commit."""
         async with self._writing:
-            await asyncio.to_thread(writer.erase_traces, self._engine)
+            self._has_traces = not await asyncio.to_thread(writer.erase_traces, self._engine)
+
+    async def back_up(self, path: Path) -> None:
+        await asyncio.to_thread(back_up, self._engine, path)
 
     async def close(self) -> None:
         async with self._writing:

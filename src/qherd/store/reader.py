@@ -6,7 +6,23 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.json import Decoder
-from sqlalchemy import ColumnElement, Engine, Select, Table, and_, false, func, or_, select, true
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Engine,
+    GenerativeSelect,
+    Select,
+    Table,
+    and_,
+    desc,
+    false,
+    func,
+    literal,
+    or_,
+    select,
+    true,
+)
 
 from qherd.model.cluster import Cluster, Node, Queue, QueueSample
 from qherd.model.job import Job
@@ -18,6 +34,7 @@ from qherd.store.database import transaction
 
 Record = TypeVar("Record")
 Stored = TypeVar("Stored", Cluster, Job, Queue, Node, Machine)
+Query = TypeVar("Query", bound=GenerativeSelect)
 _VALUES_A_QUERY = 10_000
 
 
@@ -36,11 +53,16 @@ class Reader:
         return self._decoded(select(columns.body).where(*where), kind)
 
     def event_range(self) -> tuple[int, int]:
-        """The numbers of the oldest and the newest event; (1, 0) before there is any."""
+        """The numbers of the oldest and the newest event; (1, 0) before there is any.
+
+        A restore breaks the log, and only what follows the break counts.
+        """
         seq = tables.events.c.seq
         with transaction(self._engine) as connection:
-            first = connection.scalar(select(func.min(seq)))
-            return first or 1, connection.scalar(select(func.max(seq))) or 0
+            first = connection.scalar(select(func.min(seq))) or 0
+            last = connection.scalar(select(func.max(seq))) or 0
+            set_aside = _counter(connection, "event")
+        return max(first, set_aside + 1), max(last, set_aside)
 
     def events(
         self,
@@ -60,7 +82,7 @@ class Reader:
         )
         order = columns.seq.desc() if after is None else columns.seq
         with transaction(self._engine) as connection:
-            rows = connection.execute(query.order_by(order).limit(limit))
+            rows = connection.execute(paged(query.order_by(order), Page(limit)))
             return sorted((seq, kind, cluster, body) for seq, kind, cluster, body in rows)
 
     def ended_jobs(
@@ -79,7 +101,9 @@ class Reader:
         if accounts is not None:
             own = (and_(columns.cluster == name, columns.user == u) for name, u in accounts.items())
             query = query.where(columns.user.in_(set(accounts.values())), or_(false(), *own))
-        return self._decoded(_paged(query.order_by(columns.at.desc()), page), Job)
+        # Jobs that ended in the same second must keep their order from one page to the next.
+        order = (columns.at, columns.cluster, columns.id, columns.submitted_at)
+        return self._decoded(paged(query.order_by(*map(desc, order)), page), Job)
 
     def ended_parts(self, cluster: str, job_id: str) -> list[Job]:
         """Every ended job that has had this id or parent, the oldest first."""
@@ -87,7 +111,7 @@ class Reader:
         found = []
         for column in (columns.id, columns.parent):
             query = select(columns.body).where(columns.cluster == cluster, column == job_id)
-            found += self._decoded(query.order_by(columns.submitted_at), Job)
+            found += self._decoded(query.order_by(columns.submitted_at, columns.id), Job)
         return found
 
     def queue_samples(
@@ -95,7 +119,9 @@ class Reader:
     ) -> list[QueueSample]:
         table = tables.queue_samples
         query = select(table.c.body).where(_since(table.c.at, since), *_among(table, **among))
-        return self._decoded(_paged(query.order_by(table.c.at.desc()), page), QueueSample)
+        return self._decoded(
+            paged(query.order_by(*map(desc, table.primary_key)), page), QueueSample
+        )
 
     def sources(self) -> list[Source]:
         return self._decoded(select(tables.sources.c.body), Source)
@@ -107,12 +133,13 @@ class Reader:
 
     def last_work_number(self) -> int:
         with transaction(self._engine) as connection:
-            return connection.scalar(select(func.max(tables.work.c.number))) or 0
+            last = connection.scalar(select(func.max(tables.work.c.number))) or 0
+            return max(last, _counter(connection, "work"))
 
     def work(self, page: Page, **among: Collection[str]) -> list[Work]:
         """The newest first."""
         query = select(tables.work.c.body).where(*_among(tables.work, **among))
-        return self._decoded(_paged(query.order_by(tables.work.c.number.desc()), page), Work)
+        return self._decoded(paged(query.order_by(tables.work.c.number.desc()), page), Work)
 
     def work_with(self, column: str, values: Sequence[Any], **among: Collection[str]) -> list[Work]:
         starts = range(0, len(values), _VALUES_A_QUERY)
@@ -121,12 +148,19 @@ class Reader:
 
     def _decoded(self, query: Select[Any], kind: type[Record]) -> list[Record]:
         with transaction(self._engine) as connection:
-            return list(
-                map(
-                    Decoder(kind).decode,
-                    connection.scalars(query.execution_options(yield_per=2000)),
-                )
-            )
+            decode, batches = Decoder(kind).decode, connection.scalars(query).partitions(2000)
+            return [decode(body) for batch in batches for body in batch]
+
+
+def paged(query: Query, page: Page) -> Query:
+    """A plain number would reach PostgreSQL as one of 32 bits."""
+    limit = None if page.limit is None else literal(page.limit, BigInteger)
+    return query.limit(limit).offset(literal(page.offset, BigInteger))
+
+
+def _counter(connection: Connection, name: str) -> int:
+    columns = tables.counters.c
+    return connection.scalar(select(columns.value).where(columns.name == name)) or 0
 
 
 def _among(table: Table, **choices: Collection[str]) -> list[ColumnElement[bool]]:
@@ -135,7 +169,3 @@ def _among(table: Table, **choices: Collection[str]) -> list[ColumnElement[bool]
 
 def _since(column: ColumnElement[float], since: datetime | None) -> ColumnElement[bool]:
     return column >= since.timestamp() if since else true()
-
-
-def _paged(query: Select[Any], page: Page) -> Select[Any]:
-    return query.limit(page.limit).offset(page.offset)

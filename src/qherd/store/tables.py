@@ -110,3 +110,18 @@ sources = Table(
     Column("name", Label, primary_key=True),
     Column("body", LargeBinary, nullable=False),
 )
+
+counters = Table(
+    "counters",
+    metadata,
+    Column("name", Label, primary_key=True),
+    Column("value", BigInteger, nullable=False),
+)
+"""The leader's `epoch`, and the last `event` and `work` numbers that a restore has set aside."""
+
+homes = Table(
+    "homes",
+    metadata,
+    Column("mark", Label, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)

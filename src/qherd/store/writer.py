@@ -1,146 +1,43 @@
 """Storing changes, and forgetting old ones."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from importlib import import_module
 from itertools import islice
 from typing import Any
 
-from msgspec import Struct
 from msgspec.json import encode
-from sqlalchemy import Connection, Engine, Table, bindparam, delete, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, Table, delete, func, select, tuple_
 
 from qherd.config import Retention
 from qherd.model.change import Change
 from qherd.model.job import Job
 from qherd.model.work import Order, work_number
 from qherd.store import tables
-from qherd.store.database import transaction
+from qherd.store.bulk import Row, add, put
+from qherd.store.database import transaction, writing
+from qherd.store.tables import label
 
 MOST_EVENTS = 1_000_000
+PRUNED_AT_ONCE = 2000
 _BATCH = 2000
 
 
 def write(engine: Engine, change: Change, bodies: Sequence[bytes], now: datetime) -> None:
     """`bodies` are the change's events, encoded."""
-    with transaction(engine) as connection:
-        if change.cluster:
-            _write_records(connection, change.cluster.name, change)
-        _write_machines(connection, change)
-        upsert(connection, tables.ended_jobs, (_ended_row(job, now) for job in change.ended))
-        samples = (
-            {"at": s.at.timestamp(), "cluster": s.cluster, "queue": s.queue, "body": encode(s)}
-            for s in change.samples
-        )
-        upsert(connection, tables.queue_samples, samples)
-        sources = ({"name": source.name, "body": encode(source)} for source in change.sources)
-        upsert(connection, tables.sources, sources)
-        for name in change.removed_sources:
-            connection.execute(delete(tables.sources).where(tables.sources.c.name == name))
-        upsert(connection, tables.work, map(_work_row, change.orders))
-        events = (
-            {
-                "seq": e.seq,
-                "at": e.at.timestamp(),
-                "kind": e.kind,
-                "cluster": e.cluster,
-                "body": body,
-            }
-            for e, body in zip(change.events, bodies, strict=True)
-        )
-        upsert(connection, tables.events, events)
-
-
-def erase_traces(engine: Engine) -> None:
-    """Empties the write-ahead log, which still holds what was overwritten."""
-    connection = engine.raw_connection()
-    try:
-        connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    finally:
-        connection.close()
-
-
-def prune(engine: Engine, retention: Retention, now: datetime) -> None:
-    """The newest event and work always stay, so that no number is used twice."""
-    events, work = tables.events, tables.work
-    horizon = now.timestamp() - retention.history
-    with transaction(engine) as connection:
-        last_seq = connection.scalar(select(func.max(events.c.seq))) or 0
-        recent = select(events.c.seq).where(events.c.at >= now.timestamp() - retention.events)
-        # By number rather than time, so that a stepped clock leaves no gap in the log.
-        first_kept = connection.scalar(recent.order_by(events.c.seq).limit(1)) or last_seq
-        last_work = select(func.max(work.c.number)).scalar_subquery()
-        for statement in (
-            delete(events).where(events.c.seq < max(first_kept, last_seq - MOST_EVENTS + 1)),
-            delete(tables.ended_jobs).where(tables.ended_jobs.c.at < horizon),
-            delete(tables.queue_samples).where(tables.queue_samples.c.at < horizon),
-            delete(work).where(work.c.ended_at < horizon, work.c.number < last_work),
-        ):
-            connection.execute(statement)
-
-
-def _write_records(connection: Connection, cluster: str, change: Change) -> None:
-    records = tables.records
-    of_cluster = delete(records).where(records.c.cluster == cluster)
-    if change.forget:
-        connection.execute(of_cluster)
-    if change.removed:
-        one = of_cluster.where(records.c.kind == bindparam("k"), records.c.key == bindparam("id"))
-        connection.execute(one, [{"k": kind, "id": key} for kind, key in change.removed])
-
-    def row(record: Any) -> dict[str, Any]:
-        key = record.id if isinstance(record, Job) else record.name
-        kind = type(record).__name__.lower()
-        return {"cluster": cluster, "kind": kind, "key": key, "body": encode(record)}
-
-    saved: list[Struct | None] = [change.cluster, *change.saved]
-    upsert(connection, records, map(row, saved))
-
-
-def _write_machines(connection: Connection, change: Change) -> None:
-    columns = tables.records.c
-    if change.removed_machines:
-        one = delete(tables.records).where(
-            columns.cluster == bindparam("c"),
-            columns.kind == "machine",
-            columns.key == bindparam("n"),
-        )
-        connection.execute(one, [{"c": c, "n": name} for c, name in change.removed_machines])
-    rows = (
-        {"cluster": m.cluster, "kind": "machine", "key": m.name, "body": encode(m)}
-        for m in change.machines
-    )
-    upsert(connection, tables.records, rows)
-
-
-def _ended_row(job: Job, now: datetime) -> dict[str, Any]:
-    born = job.submitted_at or job.started_at or job.ended_at or now
-    return {
-        "cluster": job.cluster,
-        "id": job.id,
-        "submitted_at": born.timestamp(),
-        "at": (job.ended_at or now).timestamp(),
-        "parent": job.parent,
-        "user": job.user,
-        "queue": job.queue,
-        "state": job.state.value,
-        "body": encode(job),
-    }
-
-
-def _work_row(order: Order) -> dict[str, Any]:
-    work = order.work
-    return {
-        "number": work_number(work.id),
-        "owner": work.owner,
-        "key": work.key,
-        "cluster": work.cluster,
-        "job": work.job,
-        "state": work.state.value,
-        "ended_at": work.ended_at and work.ended_at.timestamp(),
-        "body": encode(work),
-        "private": None if work.ended_at else encode(order),
-    }
+    with writing(engine) as connection:
+        _remove(connection, change)
+        put(connection, tables.records, _record_rows(change))
+        put(connection, tables.ended_jobs, (_ended_row(job, now) for job in change.ended))
+        samples = ((s.at.timestamp(), s.cluster, label(s.queue), encode(s)) for s in change.samples)
+        put(connection, tables.queue_samples, samples)
+        put(connection, tables.sources, ((s.name, encode(s)) for s in change.sources))
+        put(connection, tables.work, map(work_row, change.orders))
+        events = zip(change.events, bodies, strict=True)
+        rows = ((e.seq, e.at.timestamp(), e.kind, _label(e.cluster), body) for e, body in events)
+        add(connection, tables.events, rows)
 
 
 def upsert(connection: Connection, table: Table, rows: Iterable[dict[str, Any]]) -> None:
@@ -151,3 +48,140 @@ def upsert(connection: Connection, table: Table, rows: Iterable[dict[str, Any]])
     rows = iter(rows)
     while batch := list(islice(rows, _BATCH)):
         connection.execute(statement, batch)
+
+
+def erase_traces(engine: Engine) -> bool:
+    """Empties SQLite's write-ahead log, which still holds what was overwritten.
+
+    False if a long read, such as a backup, is in the way. PostgreSQL has nothing of the kind.
+    """
+    if engine.dialect.name != "sqlite":
+        return True
+    with contextlib.closing(engine.raw_connection()) as connection:
+        cursor = connection.cursor()
+        try:
+            cursor.execute("PRAGMA busy_timeout=100")
+            cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            [(is_busy, _, _)] = cursor.fetchall()
+        except engine.dialect.loaded_dbapi.Error:
+            return False
+        finally:
+            cursor.execute("PRAGMA busy_timeout=5000")
+    return not is_busy
+
+
+def prune(engine: Engine, retention: Retention, now: datetime) -> None:
+    for _ in pruning(engine, retention, now):
+        pass
+
+
+def pruning(engine: Engine, retention: Retention, now: datetime) -> Iterator[bool]:
+    """Each step is one short transaction, so that other writes can come in between.
+
+    The newest event and work always stay, so that no number is used twice.
+    """
+    events, work, ended, samples = (
+        tables.events,
+        tables.work,
+        tables.ended_jobs,
+        tables.queue_samples,
+    )
+    horizon, seq = now.timestamp() - retention.history, events.c.seq
+    with transaction(engine) as connection:
+        last_work = connection.scalar(select(func.max(work.c.number))) or 0
+        oldest = connection.scalar(select(func.min(seq))) or 0
+        newest = connection.scalar(select(func.max(seq))) or 0
+        recent = select(seq).where(events.c.at >= now.timestamp() - retention.events)
+        # By number rather than time, so that a stepped clock leaves no gap in the log.
+        first_kept = connection.scalar(recent.order_by(seq).limit(1)) or newest
+        if newest - oldest >= MOST_EVENTS:
+            at_limit = select(seq).order_by(seq.desc()).offset(MOST_EVENTS - 1).limit(1)
+            first_kept = max(first_kept, connection.scalar(at_limit) or 0)
+    for oldest_first, is_old in (
+        (seq, seq < first_kept),
+        (ended.c.at, ended.c.at < horizon),
+        (samples.c.at, samples.c.at < horizon),
+        (work.c.ended_at, (work.c.ended_at < horizon) & (work.c.number != last_work)),
+    ):
+        while _delete_some(engine, oldest_first.table, is_old, oldest_first):
+            yield True
+    if engine.dialect.name == "sqlite":
+        # Without figures, SQLite cannot tell which of several indexes narrows a query most.
+        with writing(engine) as connection:
+            connection.exec_driver_sql("PRAGMA analysis_limit=1000")
+            connection.exec_driver_sql("ANALYZE")
+
+
+def _delete_some(
+    engine: Engine, table: Table, is_old: ColumnElement[bool], order: ColumnElement[Any]
+) -> int:
+    some = select(*table.primary_key).where(is_old).order_by(order).limit(PRUNED_AT_ONCE)
+    with writing(engine) as connection:
+        return connection.execute(
+            delete(table).where(tuple_(*table.primary_key).in_(some))
+        ).rowcount
+
+
+def _remove(connection: Connection, change: Change) -> None:
+    records, sources = tables.records, tables.sources
+    doomed: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    if change.cluster:
+        if change.forget:
+            connection.execute(delete(records).where(records.c.cluster == change.cluster.name))
+        for kind, key in change.removed:
+            doomed[change.cluster.name, kind].append(key)
+    for cluster, name in change.removed_machines:
+        doomed[cluster, "machine"].append(name)
+    for (cluster, kind), keys in doomed.items():
+        of_kind = delete(records).where(records.c.cluster == cluster, records.c.kind == kind)
+        for start in range(0, len(keys), _BATCH):
+            connection.execute(of_kind.where(records.c.key.in_(keys[start : start + _BATCH])))
+    if change.removed_sources:
+        connection.execute(delete(sources).where(sources.c.name.in_(change.removed_sources)))
+
+
+def _record_rows(change: Change) -> Iterator[Row]:
+    if change.cluster:
+        cluster = change.cluster.name
+        yield cluster, "cluster", cluster, encode(change.cluster)
+        for record in change.saved:
+            if isinstance(record, Job):
+                yield cluster, "job", label(record.id), encode(record)
+            else:
+                yield cluster, type(record).__name__.lower(), label(record.name), encode(record)
+    for machine in change.machines:
+        yield machine.cluster, "machine", label(machine.name), encode(machine)
+
+
+def _ended_row(job: Job, now: datetime) -> Row:
+    born = job.submitted_at or job.started_at or job.ended_at or now
+    return (
+        job.cluster,
+        label(job.id),
+        born.timestamp(),
+        (job.ended_at or now).timestamp(),
+        _label(job.parent),
+        label(job.user),
+        _label(job.queue),
+        job.state.value,
+        encode(job),
+    )
+
+
+def work_row(order: Order) -> Row:
+    work = order.work
+    return (
+        work_number(work.id),
+        label(work.owner),
+        _label(work.key),
+        work.cluster,
+        _label(work.job),
+        work.state.value,
+        work.ended_at and work.ended_at.timestamp(),
+        encode(work),
+        None if work.ended_at else encode(order),
+    )
+
+
+def _label(text: str | None) -> str | None:
+    return text and label(text)
