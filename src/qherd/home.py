@@ -50,6 +50,12 @@ class Home:
         except OSError as error:
             raise Invalid(f"cannot keep state in {self.state}: {error.strerror}") from error
 
+    def scratch(self) -> Path:
+        """For copies of the store. It is emptied whenever the home's lock is taken."""
+        directory = self.state / "scratch"
+        directory.mkdir(0o700, exist_ok=True)
+        return directory
+
     def socket_directory(self) -> Path:
         """Private to this user, short, and free of the characters that ssh would expand."""
         state = os.fsencode(self.state)

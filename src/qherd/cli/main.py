@@ -35,7 +35,7 @@ _SECTIONS = {
         "setup": "add remove login doctor serve stop completion",
         "access": "token audit",
         "credential": "credential",
-        "backup": "backup",
+        "backup": "backup restore",
     },
 }
 _MODULES = {

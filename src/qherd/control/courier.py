@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from qherd.control.fleet import Fleet
 from qherd.control.ledger import Ledger, amended, finished, unsent
+from qherd.control.marks import RESTORED, staging_mark
 from qherd.control.poller import Poller
 from qherd.control.submission import expected_job, share_of
 from qherd.model.errors import ClusterError, Invalid
@@ -23,6 +24,7 @@ _LOOKS_BEFORE_UNSETTLED = 3
 _LATE_JOB_ALLOWANCE = timedelta(seconds=30)
 _UNSETTLED_PAUSE = 600.0
 _FULL_PAUSE = 60.0
+_STAGED_ELSEWHERE = "it was sent from another machine or account, whose receipts are out of reach"
 
 
 class Parcel(Struct, frozen=True):
@@ -67,7 +69,8 @@ class Courier:
         return {queue: full.words for queue, full in self._full.items()}
 
     async def send(self, parcels: Sequence[Parcel]) -> None:
-        by_id = {parcel.work_id: parcel for parcel in await self._checked(parcels)}
+        mark = staging_mark(self.poller)
+        by_id = {parcel.work_id: _marked(parcel, mark) for parcel in await self._checked(parcels)}
 
         def intend(order: Order) -> Order | None:
             if order.work.state is not WorkState.WAITING:
@@ -109,6 +112,8 @@ class Courier:
         """Each open case is looked into once for each poll, and seldom once it is unsettled."""
 
         def is_due(order: Order) -> bool:
+            if (order.token or "").startswith(RESTORED):
+                return False
             inquest = self._inquests.get(order.token, _Inquest())
             is_resting = order.work.state is WorkState.UNSETTLED and inquest.looks
             if is_resting and time.monotonic() - inquest.last_look < _UNSETTLED_PAUSE:
@@ -127,8 +132,13 @@ class Courier:
         except ClusterError as error:
             self._note_doubt([o for o in orders if o.work.state is WorkState.SUBMITTING], error)
             return
-        certain = {}
+        certain, mark = {}, staging_mark(self.poller)
         for order, inquest, receipt in zip(orders, inquests, receipts, strict=True):
+            if receipt.verdict is Verdict.NOT_SENT and not (order.token or "").startswith(mark):
+                if order.work.state is WorkState.UNSETTLED:
+                    inquest.looks, inquest.last_look = 1, time.monotonic()
+                    continue
+                receipt = Receipt(Verdict.UNCLEAR, words=_STAGED_ELSEWHERE)
             if receipt.verdict is Verdict.UNCLEAR and inquest.told:
                 receipt = inquest.told
             if not inquest.looks:
@@ -200,3 +210,8 @@ class Courier:
             message=words[:4000] or None,
             submitted_at=now(),
         )
+
+
+def _marked(parcel: Parcel, mark: str) -> Parcel:
+    token = mark + parcel.submission.token[len(mark) :]
+    return replace(parcel, submission=replace(parcel.submission, token=token))

@@ -26,6 +26,8 @@ def called_off(order: Order) -> Order:
     """Ends it as soon as that is possible, with no retry."""
     if order.retiring:
         return order
+    if order.work.inside and not order.mailbox:
+        return finished(order, WorkState.GONE, "abandoned, out of this server's reach")
     if order.token is None and not order.is_supervised:
         return finished(order, WorkState.CANCELLED, "cancelled before it was submitted")
     told = replace(order, retiring=True, cancel=not order.is_supervised)

@@ -20,6 +20,13 @@ from qherd.model.request import Action, Receipt, Stream, Submission, Verdict, ov
 from qherd.schedulers import script_options
 from qherd.transport.channel import Channel
 
+_IDS_A_HOME = 10**9
+
+
+class _Engine(Engine):
+    def skip_ids(self, through: int) -> None:
+        self._last_id = max(self._last_id, through)
+
 
 class LocalBackend(Backend):
     is_embedded = True
@@ -28,7 +35,11 @@ class LocalBackend(Backend):
         super().__init__(LOCAL, settings, Channel())
         self._site = Site(scheduler=LOCAL, user=getpass.getuser(), home=str(Path.home()))
         self.staging = str(directory / "staging")
-        self._engine = Engine(directory, settings, self._site.user)
+        self._engine = _Engine(directory, settings, self._site.user)
+
+    def take_place(self, number: int) -> None:
+        """Each home of a store has its own range of ids, so that no id names two jobs."""
+        self._engine.skip_ids(number * _IDS_A_HOME)
 
     def on_change(self, notify: Callable[[], None]) -> None:
         self._engine.start(notify)

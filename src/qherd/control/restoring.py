@@ -7,14 +7,19 @@ from msgspec.structs import replace
 from qherd.cache.snapshot import Snapshot
 from qherd.control.backend import Backend
 from qherd.control.journal import Journal
+from qherd.control.local_backend import LocalBackend
 from qherd.model.change import Change
 from qherd.model.cluster import Cluster, ClusterStatus, Node, Queue
 from qherd.model.job import Job
+from qherd.store.homes import known_homes
 
 
 async def restore(backend: Backend, journal: Journal) -> Snapshot:
     """The last stored state, marked stale. It is dropped if the name now means another cluster."""
     settings, name, reader = backend.settings, backend.name, journal.reader
+    if isinstance(backend, LocalBackend):
+        homes = await journal.load(known_homes)
+        backend.take_place(next((home.number for home in homes if home.led_last), 0))
     watched = None if settings.queues is None else frozenset(settings.queues)
     blank = Cluster(name=name, scheduler=settings.scheduler, ssh=settings.ssh)
     [stored] = await asyncio.to_thread(reader.records, name, Cluster) or [blank]

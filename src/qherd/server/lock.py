@@ -1,10 +1,13 @@
 """One server for each home, also where login nodes share it over NFS."""
 
 import contextlib
+import os
+import shutil
 import socket
 import time
 from collections.abc import Iterator
 
+import psutil
 from filelock import FileLock, Timeout
 
 from qherd.client import Client
@@ -29,7 +32,7 @@ def hold_home(home: Home, displace_background: bool) -> Iterator[None]:
         holder = home.holder()
         if holder and holder.host != socket.gethostname():
             raise _elsewhere(home, holder)
-        is_foreground = holder and not holder.background and Client(home=home).is_running()
+        is_foreground = holder and not holder.background and _is_another(holder)
         if not displace_background or is_foreground or time.monotonic() > deadline:
             where = f" as process {holder.pid}" if holder else ""
             raise AlreadyRunning(f"a server is already running{where}; `qherd stop` ends it")
@@ -43,6 +46,7 @@ def hold_home(home: Home, displace_background: bool) -> Iterator[None]:
             silence = time.time() - home.holder_file.stat().st_mtime
             if silence < _SILENCE_THAT_MEANS_DEAD:
                 raise _elsewhere(home, holder)
+        shutil.rmtree(home.scratch(), ignore_errors=True)
         try:
             yield
         finally:
@@ -57,6 +61,11 @@ def _acquire(lock: FileLock) -> bool:
     except Timeout:
         return False
     return True
+
+
+def _is_another(holder: Holder) -> bool:
+    """Not one that was killed, nor this very process before it started again."""
+    return holder.pid != os.getpid() and psutil.pid_exists(holder.pid)
 
 
 def _elsewhere(home: Home, holder: Holder) -> Conflict:

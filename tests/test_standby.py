@@ -1,0 +1,286 @@
+"""Two servers on one PostgreSQL, and what each leaves to the other."""
+# ruff: noqa: F811
+
+import contextlib
+import itertools
+import shutil
+import signal
+import threading
+import urllib.request
+from collections import Counter
+
+import pytest
+
+from qherd import Client, Request
+from qherd.model.errors import QherdError
+from tests.conftest import running_qherd, write_program
+from tests.labs.daemons import free_ports, until
+from tests.labs.postgres import PASSWORD, postgres, postgres_url  # noqa: F401
+
+
+class Pair:
+    """Two homes with the same configuration. Their clients never start a server."""
+
+    def __init__(self, homes, url):
+        self.homes, self.url = homes, url
+        self.ports = dict(zip(homes, itertools.count(free_ports(2))))
+
+    def configure(self, lease="10m", **tables):
+        for one in self.homes:
+            one.configure(store={"url": self.url, "lease": lease}, **tables)
+
+    def start(self, one):
+        one.start("--port", str(self.ports[one]))
+        return self.client(one)
+
+    def client(self, one):
+        return Client(f"http://127.0.0.1:{self.ports[one]}", one.token)
+
+    def leads(self, one):
+        with contextlib.suppress(OSError):
+            urllib.request.urlopen(f"http://127.0.0.1:{self.ports[one]}/readyz", timeout=1).close()
+            return True
+
+    def leader(self):
+        return until(lambda: next(filter(self.leads, self.homes), None))
+
+    def hand_over(self):
+        """Kills the leader, and starts it again once the other has taken over."""
+        (old := self.leader()).kill()
+        new = self.leader()
+        self.start(old)
+        return self.client(new)
+
+
+@pytest.fixture
+def pair(postgres_url):
+    with running_qherd() as first, running_qherd() as second:
+        yield Pair([first, second], postgres_url)
+        for one in (first, second):
+            if one.server:
+                one.kill()
+            assert PASSWORD[:6] not in one.log
+
+
+def state_of(client, work):
+    return client.show(work.id).state
+
+
+def test_takeovers_under_load_lose_and_repeat_nothing(pair, postgres, slurm, sshd, tmp_path):
+    # Slowed so that the faults strike while submissions are under way.
+    sbatch = write_program(tmp_path / "sbatch", f'sleep 0.03; {shutil.which("sbatch")} "$@"')
+    lab = sshd.settings | {"interval": "500ms", "commands": {"sbatch": sbatch}}
+    pair.configure("6s", clusters={"lab": lab})
+    for one in pair.homes:
+        pair.start(one)
+    accepted, events, enough, over = {}, [], threading.Event(), threading.Event()
+
+    def persist(call):
+        while not over.is_set():
+            with contextlib.suppress(QherdError), pair.client(pair.leader()) as client:
+                return call(client)
+        return None
+
+    def submit():
+        while not enough.is_set():
+            names = [f"n{len(accepted) + n}" for n in range(4)]
+            batch = [Request(command=("true",), queue="maint", name=n, key=n) for n in names]
+            works = persist(lambda client, batch=batch: client.submit_many(batch))
+            accepted.update(zip(names, works or (), strict=False))
+
+    def listen(client):
+        for _, item in client.stream(after=events[-1].seq if events else 0):
+            events.extend(filter(None, [item]))
+
+    def subscribe():
+        while not over.is_set():
+            persist(listen)
+
+    def progress():
+        goal = len(accepted) + 8
+        until(lambda: len(accepted) >= goal, timeout=120)
+
+    def sending():
+        leader = pair.leader()
+        until(lambda: persist(lambda client: client.work(state="submitting")), pause=0.01)
+        return leader
+
+    threads = [threading.Thread(target=task, daemon=True) for task in (submit, subscribe)]
+    for thread in threads:
+        thread.start()
+    try:
+        progress()
+        (killed := sending()).kill()
+        progress()
+        pair.start(killed)
+
+        (frozen := sending()).server.send_signal(signal.SIGSTOP)
+        assert until(lambda: pair.leads(killed))
+        names = [f"meanwhile{n}" for n in range(4)]
+        batch = [Request(command=("true",), queue="maint", name=n, key=n) for n in names]
+        meanwhile = persist(lambda client: client.submit_many(batch))
+        frozen.server.send_signal(signal.SIGCONT)
+        until(lambda: "no longer leading" in frozen.log)
+        progress()
+
+        sending()
+        with postgres.stopped():
+            until(lambda: not any(map(pair.leads, pair.homes)))
+        progress()
+        enough.set()
+        threads[0].join()
+
+        def all_submitted(client):
+            works = client.work()
+            return {work.state for work in works} == {"pending"} and works
+
+        works = until(lambda: persist(all_submitted), timeout=120)
+        stored = persist(lambda client: client.events(after=0, limit=100_000))
+        until(lambda: len(events) >= len(stored))
+    finally:
+        enough.set()
+        over.set()
+    jobs = sorted(
+        row.split() for row in slurm.run("squeue", "-ht", "all", "-o", "%j %i").splitlines()
+    )
+    assert jobs == sorted([work.name, work.job] for work in works)
+    assert {w.name: w.id for w in works} == {w.name: w.id for w in (*accepted.values(), *meanwhile)}
+    assert events[: len(stored)] == stored and [e.seq for e in stored] == [
+        *range(1, len(stored) + 1)
+    ]
+    for kind in ("work.created", "work.submitted"):
+        assert Counter(e.subject for e in stored if e.kind == kind) == Counter(w.id for w in works)
+    assert all(one.server.poll() is None for one in pair.homes)
+
+
+def test_a_leader_that_wakes_after_a_takeover_scales_nothing(pair, sshd, tmp_path):
+    calls = tmp_path / "calls"
+    # Stopping fails, so whoever leads tries it again and again.
+    command = write_program(tmp_path / "node", f"echo $PPID >> {calls}; exit 1")
+    source = {
+        "watch": "lab",
+        "cooldown": "200ms",
+        "policy": {"kind": "load", "min": 1, "max": 1},
+        "infrastructure": {"kind": "command", "start": [command], "stop": [command]},
+    }
+    lab = sshd.settings | {"interval": "500ms"}
+    pair.configure("6s", clusters={"lab": lab}, sources={"burst": source})
+    for one in pair.homes:
+        pair.start(one)
+    until(lambda: calls.exists() and len(calls.read_text().split()) > 1)
+    old = pair.leader()
+    [new] = set(pair.homes) - {old}
+    old.server.send_signal(signal.SIGSTOP)
+    until(lambda: str(new.server.pid) in calls.read_text().split())
+    before = calls.read_text().split().count(str(old.server.pid))
+    old.server.send_signal(signal.SIGCONT)
+    until(lambda: "standing by" in old.log.partition("no longer leading")[2])
+    assert calls.read_text().split().count(str(old.server.pid)) == before
+
+
+def test_what_lives_in_a_home_waits_for_that_home(pair, tmp_path):
+    first, second = pair.homes
+    pair.configure(clusters={"local": {"max_jobs": 4, "cpus": 4, "memory": "16G"}})
+    client = pair.start(first)
+    pair.start(second)
+    runs, go = tmp_path / "runs", tmp_path / "go"
+
+    def script(name):
+        return ["sh", "-c", f"echo {name} >> {runs}; until [ -e {go} ]; do sleep 0.1; done"]
+
+    running = client.submit(script("running"), retries=2)
+    service = client.start_service("web", script("instance"))
+    room = client.reserve(memory="1G", time="1h")
+    step = client.submit(script("step"), inside=room.id)
+    waiting = client.submit(script("waiting"), after_any=[step.id])
+    until(lambda: runs.exists() and len(runs.read_text().split()) == 3)
+    until(lambda: state_of(client, step) == "running")
+
+    client = pair.hand_over()
+    states = [state_of(client, work) for work in (running, room, step, waiting)]
+    assert states == ["unsettled", "unsettled", "unknown", "held"]
+    assert str(first.home.state) in client.show(running.id).work.reason
+    [own] = client.wait(client.submit(["true"]))
+    assert (own.state, own.work.job) == ("completed", "1000000001")
+    assert [job.id for job in client.history()] == [own.work.job]
+    assert state_of(client, running) == "unsettled"
+
+    client = pair.hand_over()
+    until(lambda: state_of(client, running) == state_of(client, step) == "running")
+    assert client.show(running.id).work.job == running.job
+    assert Counter(runs.read_text().split()) == {"running": 1, "instance": 1, "step": 1}
+    client.stop_service(service.name)
+    go.touch()
+    assert {end.state for end in client.wait([running, step, waiting])} == {"completed"}
+    assert Counter(runs.read_text().split()).total() == 4
+    client.cancel(room)
+    client.wait(room)
+
+
+def test_inputs_wait_for_the_home_that_has_them(pair, sshd, tmp_path):
+    pair.configure(clusters={"lab": sshd.settings | {"interval": "500ms", "max_jobs": 1}})
+    client = pair.start(pair.homes[0])
+    pair.start(pair.homes[1])
+    (tmp_path / "data").write_text("x")
+    blocker = client.submit(["true"], cluster="lab", queue="maint")
+    work = client.submit(["cat", "data"], cluster="lab", inputs=[tmp_path / "data"])
+    client = pair.hand_over()
+    client.cancel(blocker)
+    assert state_of(client, work) == "held"
+    assert pair.hand_over().wait(work)[0].state == "completed"
+
+
+def test_a_send_from_another_machine_is_not_taken_for_unsent(pair, slurm, tmp_path):
+    paused, go = tmp_path / "paused", tmp_path / "go"
+    stall = f'echo x >> {paused}; until [ -e {go} ]; do sleep 0.05; done; exec {shutil.which("sbatch")} "$@"'
+    commands = {"sbatch": write_program(tmp_path / "sbatch", stall)}
+    pair.configure(clusters={"lab": {"interval": "500ms", "commands": commands}})
+    for one in pair.homes:
+        one.env["SLURM_CONF"] = str(slurm.conf)
+        pair.start(one)
+    before = slurm.states().keys()
+    body = {"command": ["true"], "queue": "maint", "env": {"SLURM_CONF": str(slurm.conf)}}
+    work = pair.client(pair.leader()).connection.call("POST", "/work", dict, {"wait": 0}, body)[
+        "id"
+    ]
+    until(paused.exists)
+    client = pair.hand_over()
+    until(lambda: "from another machine" in (client.show(work).work.reason or ""))
+    go.touch()
+    job = until(lambda: client.show(work).work.job)
+    assert {job} == slurm.states().keys() - before and paused.read_text() == "x\n"
+
+
+def test_a_standby_says_so_and_waits_out_the_database(pair, postgres):
+    first, second = pair.homes
+    pair.configure()
+    with postgres.stopped():
+        assert "cannot use the PostgreSQL database" in first.run("jobs", status=1).stderr
+        pair.start(first)
+        assert "this server stands by: cannot use" in first.run("jobs", status=1).stderr
+    assert pair.leader() is first
+    leads = f"process {first.server.pid} on "
+    assert leads in second.run("jobs", status=1).stderr and second.home.holder() is None
+    pair.start(second)
+    assert f"stands by: {leads}" in second.run("jobs", status=1).stderr
+    assert "already running" in second.run("serve", status=75).stderr
+    second.client.stop()
+    assert second.server.wait(30) == 0
+
+    first.configure(store={"url": postgres.url("other")})
+    said = until(lambda: first.client.server().config_error)
+    assert "takes a restart" in said and PASSWORD[:6] not in said
+    first.server.terminate()
+    assert first.server.wait(30) == 0
+
+
+def test_a_server_that_a_command_started_outlives_a_restart_of_the_database(
+    qherd, postgres, postgres_url
+):
+    qherd.configure(store={"url": postgres_url})
+    pid = qherd.client.server().pid
+    with postgres.stopped():
+        until(lambda: "standing by" in qherd.log)
+    until(lambda: qherd.log.count("cluster is ok") == 2)
+    until(lambda: not qherd.run("jobs", status=None).returncode)
+    assert qherd.client.server().pid == pid
