@@ -119,7 +119,12 @@ def test_records_are_saved_replaced_removed_and_forgotten(engine, reader):
         Queue(cluster="lab", name="q", up=True),
         Node(cluster="lab", name="n", status=NodeStatus.UP),
     )
-    machine = Machine(cluster="lab", name="n", status=None, heartbeat=Heartbeat(heard_at=AT))
+    machine = Machine(
+        cluster="lab",
+        name="n",
+        status=None,
+        heartbeat=Heartbeat(heard_at=AT, count=1, size=1, largest_size=1),
+    )
     jobs = [job(number) for number in range(12_000)]
     write(engine, cluster=Cluster(name="other"), saved=[job(1, cluster="other")])
     write(engine, cluster=LAB, saved=[*jobs, queue, node], machines=[machine])
