@@ -1,6 +1,7 @@
 """Node sources, kept in step with the configuration."""
 
 import asyncio
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from qherd.model.change import Change
 from qherd.model.errors import Conflict, Invalid, NotFound, QherdError
 from qherd.model.source import Simulation, SimulationRequest, Source
 from qherd.planning.simulation import simulate
+from qherd.store.charts import delete_source_samples
 from qherd.store.reader import Page
 
 MOST_SIMULATED_JOBS = 200_000
@@ -61,6 +63,7 @@ class Sources:
                     await self._journal.commit(Change(removed_sources=[name]), lambda: None)
                     self._tasks.pop(name).cancel()
                     del self.runners[name]
+                    await self._journal.store(partial(delete_source_samples, source=name))
 
     async def current(self) -> list[Source]:
         await self._fleet.reload()

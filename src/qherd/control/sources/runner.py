@@ -1,6 +1,7 @@
 """One source's loop. Each change is stored before anything is done about it."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Coroutine
 from datetime import timedelta
 from typing import Any
@@ -27,6 +28,7 @@ from qherd.model.source import IN_SERVICE, NodeSize, NodeState, Source, SourceDe
 from qherd.model.units import now
 from qherd.planning import scaling
 from qherd.schedulers.elasticity import DRAIN_REASON, retire_command, was_withdrawn_by_qherd
+from qherd.store.charts import Figures, save_source_sample
 
 log = structlog.get_logger()
 
@@ -41,6 +43,8 @@ class Runner:
         self.source = source
         self.is_retired = False
         """Its table has left the configuration, so all that is left is to stop its nodes."""
+        self.recorded: Figures | None = None
+        """Its demand and nodes, as last put in its history."""
         self._fleet, self._ledger, self._journal, self._views = fleet, ledger, journal, views
         self._errands: dict[str, asyncio.Task[None]] = {}
         self._changing = asyncio.Lock()
@@ -80,6 +84,7 @@ class Runner:
                         log.exception("a source is held up", source=self.source.name)
                     self.source = replace(self.source, frozen=str(error))
                 self._run_errands()
+                await self._record()
                 await asyncio.sleep(_TICK)
         finally:
             self._policy.close()
@@ -134,6 +139,24 @@ class Runner:
 
         self._fresh_poller()
         await self.change(decide)
+
+    async def _record(self) -> None:
+        source = self.source
+        waiting = wanted = None
+        if self._demand and not (source.frozen or source.is_paused_by_user or self.is_retired):
+            waiting, wanted = sum(ask.count for ask in self._demand[1][0]), source.wanted
+        busy = sum(node.state is NodeState.BUSY for node in source.nodes)
+        figures = (waiting, wanted, len(source.nodes), busy)
+        if figures == self.recorded:
+            return
+        at = now().timestamp()
+        horizon = at - self._fleet.settings.retention.history
+        # A full disk must not keep nodes from being stopped.
+        with contextlib.suppress(QherdError):
+            await self._journal.store(
+                lambda c: save_source_sample(c, source.name, at, figures, horizon)
+            )
+            self.recorded = figures
 
     def _fresh_poller(self) -> Poller:
         poller = self._fleet.poller(self.settings.watch)

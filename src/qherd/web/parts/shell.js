@@ -1,0 +1,118 @@
+// The frame around every view: signing in, navigation and notices. Views load when first shown.
+
+import { call } from "../lib/api.js";
+import { useData } from "../lib/data.js";
+import { lostAt, status } from "../lib/live.js";
+import { link, route } from "../lib/route.js";
+import { maySubmit, me, setToken, token } from "../lib/session.js";
+import { switchTheme, theme } from "../lib/theme.js";
+import { html, useErrorBoundary, useLayoutEffect, useRef, useState, useStore } from "../lib/ui.js";
+import { Age, Empty, Heading, Progress } from "./bits.js";
+import { closeDialog, DialogHost, showError } from "./dialog.js";
+import { Badge, Icon } from "./icons.js";
+import { listenForKeys, showKeys } from "./keys.js";
+import { Notices, stateOf } from "./notices.js";
+
+const VIEWS = [
+  { name: "overview", title: "Overview", key: "o" },
+  { name: "jobs", title: "Jobs", key: "j", detail: "job" },
+  { name: "work", title: "Work", key: "w", detail: "job" },
+  { name: "nodes", title: "Nodes", key: "n", detail: "node" },
+  { name: "sharing", title: "Sharing", key: "s" },
+  { name: "sources", title: "Sources", key: "r" },
+  { name: "history", title: "History", key: "h" },
+  { name: "events", title: "Events", key: "e" },
+];
+const SUBMIT = { name: "submit", title: "Submit", key: "u" };
+const loaded = new Map();
+
+export function App() {
+  const session = useStore(token);
+  return session ? html`<${SignedIn} key=${session} />` : html`<${View} file="sign-in" />`;
+}
+
+function SignedIn() {
+  const principal = useData("me", null, []);
+  me.set(principal.data ?? null);
+  return principal.data ? html`<${Frame} />` : html`<main class="alone"><${Progress} of=${principal} /></main>`;
+}
+
+function Frame() {
+  const { view: name, subject, params } = useStore(route);
+  const views = maySubmit() ? [...VIEWS, SUBMIT] : VIEWS;
+  const view = [...VIEWS, SUBMIT].find((own) => own.name === name);
+  const main = useRef();
+  useLayoutEffect(() => listenForKeys(views), []);
+  useLayoutEffect(() => closeDialog, []);
+  useLayoutEffect(() => {
+    main.current.scrollTop = 0;
+    main.current.focus({ preventScroll: true });
+  }, [name, subject]);
+  return html`<div class="frame">
+    <${Sidebar} current=${name} views=${views} />
+    <main ref=${main} tabindex="-1">
+      <div class="notices"><${Notices} cluster=${params.cluster} /></div>
+      ${view
+        ? html`<${View} key="${name}/${subject}" file=${(subject && view.detail) || name} subject=${subject} params=${params} />`
+        : html`<${Heading} title="No such page" /><${Empty} title="The address names no page of qherd's." />`}
+    </main>
+    <${DialogHost} />
+  </div>`;
+}
+
+function View({ file, ...props }) {
+  const [fault] = useErrorBoundary(reportError);
+  const [outcome, setOutcome] = useState();
+  useLayoutEffect(() => {
+    if (loaded.has(file)) return;
+    import(`../views/${file}.js`).then((module) => setOutcome(loaded.set(file, module.default)), setOutcome);
+  }, [file]);
+  const error = fault ?? (outcome instanceof Error && outcome);
+  if (!error) return loaded.has(file) && html`<${loaded.get(file)} ...${props} />`;
+  return html`<${Empty} title="This view cannot be shown.">
+    ${error.message} <button class="link" onClick=${() => location.reload()}>Reload the page</button>
+  <//>`;
+}
+
+function Sidebar({ current, views }) {
+  const [server, lost] = [useStore(status), useStore(lostAt)];
+  const otherTheme = useStore(theme) === "dark" ? "Light theme" : "Dark theme";
+  const tool = (icon, label, onClick) =>
+    html`<button class="quiet tool-${icon}" title=${label} aria-label=${label} onClick=${onClick}><${Icon} name=${icon} /></button>`;
+  const entry = ({ name, title }) =>
+    html`<a href=${link(name)} aria-current=${name === current ? "page" : undefined}>
+      <${Icon} name=${name} />${title}
+      ${name === "work" && server?.unsettled > 0 && html`<span title="Unsettled"><${Badge} state="unsettled">${server.unsettled}<//></span>`}
+    </a>`;
+  const health = (cluster) =>
+    html`<li key=${cluster.name}>
+      <span class="clip">${cluster.name}</span>
+      ${cluster.status === "ok"
+        ? html`<span class="muted"><${Age} at=${cluster.observed_at} suffix=" old" /></span>`
+        : html`<${Badge} state=${stateOf(cluster)} />`}
+    </li>`;
+  return html`<aside class="sidebar">
+    <div class="brand">
+      <img src="web/icon.svg" alt="" width="22" height="22" />qherd
+      <span class="connection">
+        ${lost ? html`<${Badge} state="lost">offline<//>` : server && html`<${Badge} state="ok">live<//>`}
+      </span>
+    </div>
+    ${maySubmit() && html`<a class="button primary new" href=${link("submit")}><${Icon} name="plus" />Submit</a>`}
+    <nav aria-label="Pages">${VIEWS.map(entry)}</nav>
+    <ul class="health" aria-label="Age of each cluster's data">${server?.clusters.map(health)}</ul>
+    <div class="account">
+      <span class="who"><span class="clip">${me.get().name}</span><span class="muted">${me.get().role}</span></span>
+      ${tool("keys", "Keys", () => showKeys(views))}${tool("theme", otherTheme, switchTheme)}${tool("leave", "Sign out", signOut)}
+    </div>
+  </aside>`;
+}
+
+async function signOut() {
+  try {
+    await call("DELETE", "sessions/current");
+  } catch (error) {
+    if (!error.isRefusal) return showError("You are still signed in", error);
+  }
+  setToken(null);
+}
