@@ -23,7 +23,7 @@ from qherd.api.common import (
     page_of,
     service_of,
 )
-from qherd.cache.query import sort_records
+from qherd.cache.ordering import sort_records
 from qherd.control.summaries.changes import follow_changes
 from qherd.control.summaries.nodes import chosen, node_maps, rooms
 from qherd.control.summaries.series import queue_charts

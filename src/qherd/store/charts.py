@@ -14,7 +14,6 @@ from sqlalchemy import (
     Index,
     Integer,
     Table,
-    Text,
     bindparam,
     cast,
     func,
@@ -25,7 +24,7 @@ from sqlalchemy import (
 
 from qherd.model.cluster import QueueSample
 from qherd.model.event import Event
-from qherd.store.tables import ended_jobs, events, metadata, queue_samples, work
+from qherd.store.tables import Label, ended_jobs, events, metadata, queue_samples, work
 from qherd.store.writer import upsert
 
 SOURCE_FIGURES = ("waiting", "wanted", "nodes", "busy")
@@ -41,7 +40,7 @@ _STATUS = text(
 source_samples = Table(
     "source_samples",
     metadata,
-    Column("source", Text, primary_key=True),
+    Column("source", Label, primary_key=True),
     Column("at", Double, primary_key=True),
     *(Column(name, Integer) for name in SOURCE_FIGURES),
 )
@@ -65,7 +64,8 @@ class Start(Struct, gc=False):
 def first_sample_time(connection: Connection, cluster: str, queue: str) -> float | None:
     columns = queue_samples.c
     query = select(func.min(columns.at)).where(columns.cluster == cluster, columns.queue == queue)
-    return connection.scalar(query)
+    first: float | None = connection.scalar(query)
+    return first
 
 
 def samples_in_force(

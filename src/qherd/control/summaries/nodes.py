@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
-from qherd.cache.query import sort_records
+from qherd.cache.ordering import sort_records
 from qherd.cache.snapshot import Snapshot
 from qherd.model.cluster import Node, NodeStatus
 from qherd.model.summary import Condition, NodeMap, Room

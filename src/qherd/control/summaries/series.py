@@ -35,7 +35,7 @@ def queue_charts(
     series = []
     for queue, found in zip(queues, charts.samples_in_force(connection, names, times), strict=True):
         samples = [None if i in blind[queue.cluster] else s for i, s in enumerate(found)]
-        series.append({name: [s and getattr(s, name) for s in samples] for name in QUEUE_FIGURES})
+        series.append({name: [getattr(s, name, None) for s in samples] for name in QUEUE_FIGURES})
     return times, series
 
 

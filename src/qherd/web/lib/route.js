@@ -25,8 +25,8 @@ export const route = store(current());
 addEventListener("hashchange", () => route.set(current()));
 
 /** Leaves out what is empty, and repeats the name for a list. */
-export function queryString(params = {}) {
-  const pairs = Object.entries(params).flatMap(([name, values]) =>
+export function queryString(params) {
+  const pairs = Object.entries(params ?? {}).flatMap(([name, values]) =>
     [values].flat().flatMap((value) => (value || value === 0 ? [[name, value]] : [])),
   );
   return pairs.length ? `?${new URLSearchParams(pairs)}` : "";

@@ -1,7 +1,9 @@
 """What the page's charts and timelines read."""
 
 from alembic import op
-from sqlalchemy import Column, Double, Integer, Text, text
+from sqlalchemy import Column, Double, Integer, text
+
+from qherd.store.tables import Label
 
 revision = "6"
 down_revision = "5"
@@ -10,7 +12,7 @@ down_revision = "5"
 def upgrade() -> None:
     op.create_table(
         "source_samples",
-        Column("source", Text, primary_key=True),
+        Column("source", Label, primary_key=True),
         Column("at", Double, primary_key=True),
         *(Column(name, Integer) for name in ("waiting", "wanted", "nodes", "busy")),
     )
