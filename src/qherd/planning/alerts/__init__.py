@@ -1,0 +1,1 @@
+"""What to tell whom, when, and in which words."""
