@@ -27,6 +27,7 @@ LEAST = {
         *("POST /clusters/*/poll", "POST /clusters/*/doctor", "POST /clusters/*/recording"),
     ],
     "administrator": [
+        *("POST /alerts/*/test", "POST /backup"),
         *("GET /tokens", "POST /tokens", "DELETE /tokens/*", "GET /audit", "POST /server/stop"),
         *("POST /clusters", "DELETE /clusters/*", "POST /clusters/*/login"),
         *("GET /credentials", "POST /credentials", "DELETE /credentials/*"),

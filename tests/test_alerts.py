@@ -21,10 +21,10 @@ from tests.conftest import require_root, write_program
 from tests.labs.daemons import free_ports, until
 from tests.labs.receiver import running_mailbox, running_receiver
 from tests.labs.slurm import OTHER_USER
+from tests.manual import PAGES, blocks
 from tests.reports import process, report
-from tests.test_docs import DOCS, blocks
 
-PAGE = (DOCS / "alerts.md").read_text()
+PAGE = PAGES["alerts.md"].read_text()
 SECRET = "whsec_" + base64.b64encode(b"a key of twenty-four bytes or more").decode()
 PRIVATE = "pr1vate-t0ken"
 ENDS = ["job.ended"]
@@ -187,11 +187,14 @@ def test_a_name_stays_text_in_mail_and_chat(qherd, receiver):
     with running_mailbox() as mailbox:
         mail = f"mailto://{mailbox.address}?from=q@lab.test&to=me@lab.test"
         chat = f"mmost://{receiver.address}/chat/{PRIVATE}"
-        qherd.configure(alerts={"mine": receiver.hook("a", ENDS, notify=[mail, chat])})
+        targets = [mail, f"{mail}&format=html", chat]
+        qherd.configure(alerts={"mine": receiver.hook("a", ENDS, notify=targets)})
         work = run(qherd.start(), name)
-        [message] = until(lambda: mailbox.mails)
-    assert message["subject"] == f"Job local:{work.job} failed"
-    html = message.get_body("html").get_content()
+        until(lambda: len(mailbox.mails) == 2)
+    assert {message["subject"] for message in mailbox.mails} == {f"Job local:{work.job} failed"}
+    bodies = {body.get_content_subtype(): body for body in (m.get_body() for m in mailbox.mails)}
+    assert "<b>x</b>" in bodies["plain"].get_content()
+    html = bodies["html"].get_content()
     assert "&lt;b&gt;x&lt;/b&gt;" in html and "<b>" not in html
     text = until(lambda: receiver.got["chat"])[0].json["text"]
     assert "@channel" not in text and "](" not in text
@@ -221,13 +224,13 @@ def test_each_owner_hears_of_their_own_work(qherd, slurm, sshd, receiver, tmp_pa
     )
     works = [
         ann.submit(["false"], name="sweep", array="1-6", cluster="lab"),
-        ann.submit(["true"], name="huge", cpus=9999, cluster="lab"),
+        ann.submit(["true"], name="odd", native=["--constraint=odd"], cluster="lab"),
         bob.submit(["true"], name="fit", cluster="lab"),
     ]
     assert [end.state for end in client.wait(works)] == ["failed", "refused", "completed"]
     assert client.wait([bob.submit(["true"], name="lost", cluster="lab")])[0].state == "unsettled"
     settle(client)
-    hers = Counter([("job.started", "sweep"), ("job.failed", "sweep"), ("job.failed", "huge")])
+    hers = Counter([("job.started", "sweep"), ("job.failed", "sweep"), ("job.failed", "odd")])
     his = Counter([("job.started", "fit"), ("job.ended", "fit"), ("job.failed", "lost")])
     assert [receiver.news(path) for path in ("ann", "bob", "all")] == [hers, his, hers + his]
     for path in ("ann", "all"):

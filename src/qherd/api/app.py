@@ -89,7 +89,7 @@ async def _admit(request: Call) -> None:
     check_role(request.user, handler)
     # A misspelt filter would otherwise quietly match everything.
     known = _query_names(handler)
-    if request.scope["path"].startswith("/api/") and (
+    if request.scope["path"].startswith(("/api/", "/metrics")) and (
         unknown := request.query_params.keys() - known
     ):
         raise Invalid(f"unknown parameter {min(unknown)!r}; this route takes {sorted(known)}")

@@ -47,20 +47,20 @@ class Metrics:
         current: set[str | None] = set()
         for monitor in monitors:
             poller, cluster = monitor.poller, monitor.poller.cluster
-            is_current = _is_current(cluster, at)
-            _add_health(scrape, cluster, is_current, poller.attempts, at)
-            if is_current:
+            has_figures = is_current(cluster, at)
+            _add_health(scrape, cluster, has_figures, poller.attempts, at)
+            if has_figures:
                 current.add(cluster.name)
                 await self._add_figures(scrape, monitor)
             if poller.backend.runs_jobs:
-                self._add_work(scrape, cluster.name, orders[cluster.name], is_current)
+                self._add_work(scrape, cluster.name, orders[cluster.name], has_figures)
         for runner in service.sources.runners.values():
             if principal.sees(watched := runner.source.settings["watch"]):
                 _add_source(scrape, runner.source, watched in current)
         for rule in rules:
             _add_deliveries(scrape, rule)
         if principal.sees(None):
-            self._add_work(scrape, "", orders[None], is_current=True)
+            self._add_work(scrape, "", orders[None], has_figures=True)
             scrape.add("events_total", service.journal.seq)
         scrape.add("config_ok", not service.fleet.config_error)
         scrape.add("build_info", 1, __version__)
@@ -106,12 +106,12 @@ class Metrics:
             scrape.add(f"used_{metric}", used, name)
 
     def _add_work(
-        self, scrape: Scrape, cluster: str, orders: Sequence[Order], is_current: bool
+        self, scrape: Scrape, cluster: str, orders: Sequence[Order], has_figures: bool
     ) -> None:
         states = Counter(order.work.state for order in orders)
-        for state in _UNSENT + _SENT * is_current:
+        for state in _UNSENT + _SENT * has_figures:
             scrape.add("work", states[state], cluster, state)
-        for use in class_uses(orders, self._service.fleet.settings.classes) if is_current else ():
+        for use in class_uses(orders, self._service.fleet.settings.classes) if has_figures else ():
             scrape.add("class_running_jobs", use.running, cluster, use.name)
             scrape.add("class_waiting_jobs", use.waiting, cluster, use.name)
             scrape.add("class_running_cpus", use.running_cpus, cluster, use.name)
@@ -119,7 +119,7 @@ class Metrics:
             scrape.add("class_running_memory_bytes", use.running_memory, cluster, use.name)
 
 
-def _is_current(cluster: Cluster, at: datetime) -> bool:
+def is_current(cluster: Cluster, at: datetime) -> bool:
     allowed = 3 * max(cluster.interval or 0, cluster.poll_seconds or 0) + 10
     return (
         cluster.status is ClusterStatus.OK and (_age(cluster.all_observed_at, at) or 0) <= allowed
@@ -131,18 +131,18 @@ def _age(moment: datetime | None, at: datetime) -> float | None:
 
 
 def _add_health(
-    scrape: Scrape, cluster: Cluster, is_current: bool, attempts: int, at: datetime
+    scrape: Scrape, cluster: Cluster, has_figures: bool, attempts: int, at: datetime
 ) -> None:
     name = cluster.name
     for status in ClusterStatus:
         scrape.add("cluster_status", status is cluster.status, name, status)
-    scrape.add("cluster_current", is_current, name)
+    scrape.add("cluster_current", has_figures, name)
     scrape.add("cluster_age_seconds", _age(cluster.observed_at, at), name)
     scrape.add("cluster_all_jobs_age_seconds", _age(cluster.all_observed_at, at), name)
     scrape.add("poll_attempts_total", max(attempts, cluster.polls), name)
     scrape.add("polls_total", cluster.polls, name)
     scrape.add("poll_interval_seconds", cluster.interval, name)
-    scrape.add("poll_duration_seconds", cluster.poll_seconds if is_current else None, name)
+    scrape.add("poll_duration_seconds", cluster.poll_seconds if has_figures else None, name)
     scrape.add("ssh_logins_total", cluster.logins if cluster.ssh else None, name)
 
 
@@ -164,11 +164,11 @@ def _add_queues(scrape: Scrape, snapshot: Snapshot) -> None:
             scrape.add(f"queue_{name}", figure, queue.cluster, queue.name)
 
 
-def _add_source(scrape: Scrape, source: Source, is_current: bool) -> None:
+def _add_source(scrape: Scrape, source: Source, has_figures: bool) -> None:
     labels = (source.settings["watch"], source.name)
     scrape.add("source_paused", bool(source.paused), *labels)
     scrape.add("source_frozen", bool(source.frozen), *labels)
-    if is_current:
+    if has_figures:
         is_deciding = not (source.paused or source.frozen)
         scrape.add("source_wanted_nodes", source.wanted if is_deciding else None, *labels)
         states = Counter(node.state for node in source.nodes)
