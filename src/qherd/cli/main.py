@@ -27,7 +27,8 @@ _SECTIONS = {
     },
     "Share and hold resources": {"share": "classes reserve drive", "service": "service"},
     "Nodes": {
-        "nodes": "nodes node processes drain resume evict",
+        "nodes": "nodes node processes",
+        "node_actions": "drain resume evict",
         "agent": "agent",
         "sources": "sources",
     },
