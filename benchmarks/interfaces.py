@@ -101,7 +101,7 @@ def features(client, job, node, log, array):
         ("events", "events", lambda: client.events(limit=50), "events?limit=50"),
         ("work", "work", lambda: client.work(limit=50), "work?limit=50"),
         ("classes", "classes", client.classes, "classes"),
-        ("services", "service list", client.services, "work"),
+        ("services", "service list", client.services, "work?kind=service"),
         ("audit log", "audit", lambda: client.audit(limit=100), "audit?limit=100"),
         ("an array", f"show {array}", lambda: client.show(array), f"jobs/{array}"),
         (

@@ -162,6 +162,39 @@ def test_a_submitter_acts_only_on_its_own_work_and_reads_only_its_output(group, 
     assert all(result.ok for result in one.cancel([f"lab:{held.job}", service, reserved]))
 
 
+def test_a_filter_leaves_other_owners_work_alone(qherd):
+    qherd.configure(clusters={"local": {"max_jobs": 2}})
+    client = qherd.start()
+    secret = client.add_token("one", "submitter", grants=["local"], server_grant=True).secret
+    for owner in (None, "one", "two") * 2:
+        client.submit(["sleep", "600"], owner=owner)
+
+    def owners_after_cancelling(*options, env=None):
+        done = json.loads(qherd.run("cancel", "--json", "--yes", *options, env=env).stdout)
+        client.wait([result["ref"] for result in done])
+        until(lambda: all(w.state != "finishing" for w in client.work(state="active")))
+        return [work.owner for work in client.work(state="active")]
+
+    as_one = {"QHERD_URL": qherd.url, "QHERD_TOKEN": secret}
+    assert [work.id for work in client.work(owner="one")] == ["w5", "w2"]
+    assert owners_after_cancelling("--mine") == ["two", "one"] * 2
+    assert owners_after_cancelling("--mine", env=as_one) == ["two"] * 2
+    assert owners_after_cancelling("--owner", "two") == []
+
+
+def test_a_token_for_some_clusters_sees_its_own_work_that_is_not_yet_routed(group, member):
+    one = member("one", "submitter", grants=["lab", "annex"], clusters=["lab", "annex"])
+    first = group.client.submit(["true"], cluster="lab", native=["--hold"], retries=1)
+    own, others = (
+        client.submit(["true"], cluster=["lab", "annex"], after=first)
+        for client in (one, group.client)
+    )
+    assert (own.cluster, others.cluster) == (None, None)
+    assert [work.id for work in one.work(state="waiting")] == [own.id]
+    assert one.work("lab", state="waiting") == []
+    group.client.cancel([first, own, others])
+
+
 def test_each_cluster_takes_a_grant_and_the_servers_own_machine_another(group, member):
     for limits, cause in (
         ({}, "needs a grant"),

@@ -16,6 +16,7 @@ from qherd.api.common import (
     Clusters,
     Fresh,
     Limit,
+    Names,
     Offset,
     States,
     service_of,
@@ -26,7 +27,16 @@ from qherd.model.errors import Forbidden
 from qherd.model.observation import Scope
 from qherd.model.principal import Role
 from qherd.model.request import Request, Stream
-from qherd.model.work import ActionRequest, ActionResult, Decision, Detail, Lookup, Plan, Work
+from qherd.model.work import (
+    ActionRequest,
+    ActionResult,
+    Decision,
+    Detail,
+    Lookup,
+    Plan,
+    Work,
+    WorkKind,
+)
 
 Patience = Annotated[
     float,
@@ -72,6 +82,8 @@ async def work(
     request: Call,
     cluster: Clusters = None,
     states: States = None,
+    kind: FromQuery[list[WorkKind] | None] = None,
+    owner: Names = None,
     fresh: Fresh = False,
     limit: Limit = None,
     offset: Offset = 0,
@@ -80,7 +92,13 @@ async def work(
     await service.views.look_back(visible(request, cluster), Scope.OWN_JOBS, fresh)
     await service.dispatcher.caught_up()
     return await service.views.work(
-        clusters=visible(request, cluster), states=states or (), limit=limit, offset=offset
+        clusters=visible(request, cluster),
+        unrouted_of=None if cluster else request.user.name,
+        states=states or (),
+        kinds=kind or (),
+        owners=owner or (),
+        limit=limit,
+        offset=offset,
     )
 
 

@@ -17,8 +17,9 @@ _GLANCE = 50
 @click.command()
 @listing_options
 @names_option("-s", "--state", metavar="STATE", help="In this state, or `active` or `ended`.")
+@names_option("--owner", metavar="NAME", help="Only this owner's.")
 @limit_option()
-def work(state: list[str], limit: int | None, **view: Any) -> None:
+def work(state: list[str], owner: list[str], limit: int | None, **view: Any) -> None:
     """List what qherd was asked to run, the newest first.
 
     A table shows the last 50 unless given --state or --limit; JSON and CSV show all.
@@ -27,8 +28,9 @@ def work(state: list[str], limit: int | None, **view: Any) -> None:
     if limit is None and shown.is_table and not state:
         limit = _GLANCE
     nothing = "No work; `qherd submit` makes some."
-    shown.present(shown.client.work, Work, columns.WORK, nothing=nothing, state=state, limit=limit)
-    for open_case in shown.client.work(shown.names, state="unsettled"):
+    filters: dict[str, Any] = {"state": state, "owner": owner, "limit": limit}
+    shown.present(shown.client.work, Work, columns.WORK, nothing=nothing, **filters)
+    for open_case in shown.client.work(shown.names, state="unsettled", owner=owner):
         terminal.warn(f"{open_case.id} is unsettled: {open_case.reason}; see `qherd decide --help`")
 
 

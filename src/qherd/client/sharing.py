@@ -20,10 +20,7 @@ class Sharing(Submitting):
         return self.submit(command, name=name, service=spec, **options)
 
     def services(self, cluster: Names = None, **filters: Any) -> Listing[Work]:
-        found = self.work(cluster, **filters)
-        found[:] = [work for work in found if work.kind == "service"]
-        found.total = len(found)
-        return found
+        return self.work(cluster, kind="service", **filters)
 
     def service(self, name: str) -> Work:
         """The running service with this name or work id."""

@@ -128,7 +128,7 @@ class Submitting(Watching):
         return written
 
     def work(self, cluster: Names = None, **filters: Any) -> Listing[Work]:
-        """The newest first. Takes `state`, `fresh`, `limit` and `offset`."""
+        """The newest first. Takes `state`, `kind`, `owner`, `fresh`, `limit` and `offset`."""
         return self._list("/work", Work, cluster=cluster, **filters)
 
     def decide(self, ref: str, decision: Decision) -> Work:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 
 from qherd.cache.query import JobFilter
 from qherd.control.fleet import Fleet
@@ -131,7 +132,10 @@ class Views:
         self,
         *,
         clusters: Sequence[str] = (),
+        unrouted_of: str | None = None,
         states: Sequence[str] = (),
+        kinds: Sequence[str] = (),
+        owners: Sequence[str] = (),
         limit: int | None = None,
         offset: int = 0,
     ) -> list[Work]:
@@ -139,8 +143,8 @@ class Views:
         if unknown := set(states) - _WORK_GROUPS.keys():
             raise Invalid(f"{min(unknown)!r} is not a state; use {', '.join(_WORK_GROUPS)}")
         wanted = [state for word in states for state in _WORK_GROUPS[word]]
-        read = self._journal.reader.work
-        stored = await asyncio.to_thread(read, Page(limit, offset), cluster=clusters, state=wanted)
+        read = partial(self._journal.reader.work, state=wanted, kind=kinds, owner=owners)
+        stored = await asyncio.to_thread(read, Page(limit, offset), clusters, unrouted_of)
         orders = self._ledger.orders
         return [orders[work.id].work if work.id in orders else work for work in stored]
 

@@ -32,9 +32,12 @@ class WorkState(StrEnum):
     COMPLETED = "completed"
 
 
+WorkKind = Literal["job", "service", "reservation"]
+
+
 class Work(Struct, frozen=True, kw_only=True):
     id: str
-    kind: Literal["job", "service", "reservation"] = "job"
+    kind: WorkKind = "job"
     class_: str | None = field(name="class", default=None)
     role: Literal["instance", "driver", "worker", "step", "pool", "node"] | None = None
     parent: str | None = None

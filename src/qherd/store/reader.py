@@ -136,15 +136,29 @@ class Reader:
             last = connection.scalar(select(func.max(tables.work.c.number))) or 0
             return max(last, _counter(connection, "work"))
 
-    def work(self, page: Page, **among: Collection[str]) -> list[Work]:
-        """The newest first."""
-        query = select(tables.work.c.body).where(*_among(tables.work, **among))
+    def work(
+        self,
+        page: Page,
+        cluster: Collection[str] = (),
+        unrouted_of: str | None = None,
+        **among: Collection[str],
+    ) -> list[Work]:
+        """The newest first. Work with no cluster yet counts as on any, if it is `unrouted_of`'s."""
+        columns = tables.work.c
+        placed = and_(true(), *_among(tables.work, cluster=cluster))
+        if unrouted_of:
+            placed |= columns.cluster.is_(None) & (columns.owner == unrouted_of)
+        query = select(columns.body).where(placed, *_among(tables.work, **among))
         return self._decoded(paged(query.order_by(tables.work.c.number.desc()), page), Work)
 
     def work_with(self, column: str, values: Sequence[Any], **among: Collection[str]) -> list[Work]:
         starts = range(0, len(values), _VALUES_A_QUERY)
         batches = ({column: values[start : start + _VALUES_A_QUERY]} for start in starts)
-        return [work for batch in batches for work in self.work(Page(), **batch, **among)]
+        return [
+            work
+            for batch in batches
+            for work in self.work(Page(), unrouted_of=None, **batch, **among)
+        ]
 
     def _decoded(self, query: Select[Any], kind: type[Record]) -> list[Record]:
         with transaction(self._engine) as connection:

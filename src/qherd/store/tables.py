@@ -91,6 +91,7 @@ work = Table(
     "work",
     metadata,
     Column("number", ROW_ID, primary_key=True, autoincrement=False),
+    Column("kind", Label, nullable=False),
     Column("owner", Label, nullable=False),
     Column("key", Label),
     Column("cluster", Label),
@@ -102,6 +103,7 @@ work = Table(
     Index("work_by_key", "key", "owner", unique=True),
     Index("work_by_end", "ended_at"),
     Index("work_by_job", "cluster", "job"),
+    Index("work_by_kind", "kind", "number"),
 )
 
 sources = Table(

@@ -172,6 +172,7 @@ def work_row(order: Order) -> Row:
     work = order.work
     return (
         work_number(work.id),
+        work.kind,
         label(work.owner),
         _label(work.key),
         work.cluster,

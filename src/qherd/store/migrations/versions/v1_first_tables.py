@@ -44,7 +44,7 @@ def upgrade() -> None:
     op.create_table(
         "work",
         Column("number", row_id, primary_key=True, autoincrement=False),
-        *(Column(name, label, nullable=False) for name in ("owner", "state")),
+        *(Column(name, label, nullable=False) for name in ("kind", "owner", "state")),
         *(Column(name, label) for name in ("key", "cluster", "job")),
         Column("ended_at", Double),
         Column("body", LargeBinary, nullable=False),
@@ -52,6 +52,7 @@ def upgrade() -> None:
         Index("work_by_key", "key", "owner", unique=True),
         Index("work_by_end", "ended_at"),
         Index("work_by_job", "cluster", "job"),
+        Index("work_by_kind", "kind", "number"),
     )
     op.create_table(
         "sources",
