@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qherd.cache.ordering import merged_page, ordered, sort_records
-from qherd.cache.query import JobFilter, job_order, searched_texts, select_jobs
+from qherd.cache.query import JobFilter, job_order, search_jobs, searched_texts, select_jobs
 from qherd.model.job import Job, JobState
 
 
@@ -47,7 +47,7 @@ def test_a_search_needs_every_word_and_a_folded_array_counts_only_what_matched()
     jobs = [job("8", name="Stra\u00dfe", queue="gpu"), *tasks]
 
     def found(search):
-        runs = select_jobs(jobs, searched_texts(jobs), JobFilter(search=search, fold=True))
+        runs = select_jobs(search_jobs(jobs, searched_texts(jobs), search), JobFilter(fold=True))
         return [(job.id, job.array_tasks, job.nodes) for run in runs for job in run]
 
     assert found("GPU strasse") == [("8", None, None)] and found("gpu n1") == []

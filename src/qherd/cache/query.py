@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import compress
 from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -53,21 +54,32 @@ def job_order(sort: str | None) -> list[Term]:
     return parse_order(Job, sort.replace("time_left", "deadline_at")) if sort else _USUAL_ORDER
 
 
-def searched_texts(jobs: list[Job]) -> list[str]:
-    return [
+class Texts(NamedTuple):
+    """What a search looks through, made once for any order of these jobs."""
+
+    jobs: list[Job]
+    lines: list[str]
+
+
+def searched_texts(jobs: list[Job]) -> Texts:
+    lines = [
         f"{j.id} {j.name} {j.user} {j.queue or ''} {j.account or ''} {j.nodes or ''}".casefold()
         for j in jobs
     ]
+    return Texts(jobs, lines)
 
 
-def select_jobs(jobs: list[Job], texts: list[str], wanted: JobFilter) -> list[list[Job]]:
-    """`jobs` are in the wanted order, and so is each list that comes back.
+def search_jobs(in_order: list[Job], texts: Texts, search: str) -> list[Job]:
+    jobs, lines = texts
+    for word in search.casefold().split():
+        has_it = [word in line for line in lines]
+        jobs, lines = list(compress(jobs, has_it)), list(compress(lines, has_it))
+    is_found = set(map(id, jobs)).__contains__
+    return list(compress(in_order, map(is_found, map(id, in_order))))
 
-    `texts` are their `searched_texts`, and are needed only for a search.
-    """
-    for word in (wanted.search or "").casefold().split():
-        has_it = [word in text for text in texts]
-        jobs, texts = list(compress(jobs, has_it)), list(compress(texts, has_it))
+
+def select_jobs(jobs: list[Job], wanted: JobFilter) -> list[list[Job]]:
+    """Applies all but the search. `jobs` are in the wanted order, as is each list that comes back."""
     if users := set(wanted.users):
         jobs = [job for job in jobs if job.user in users]
     if states := wanted.states:

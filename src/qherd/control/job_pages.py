@@ -4,10 +4,11 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from qherd.cache.ordering import merged_page, ordered
-from qherd.cache.query import JobFilter, job_order, searched_texts, select_jobs
+from qherd.cache.query import JobFilter, Texts, job_order, search_jobs, searched_texts, select_jobs
 from qherd.cache.snapshot import Snapshot
 from qherd.model.job import Job
 from qherd.store.reader import Reader
@@ -16,7 +17,8 @@ Answer = TypeVar("Answer")
 
 _QUICK_RUNS, _QUICK_ROWS, _QUICK_SCAN = 4, 500, 60_000
 """Up to here, work takes milliseconds, and a thread may wait longer than that for its turn."""
-_ROWS_KEPT = 6_000_000
+_LEAST_ROOM, _ROOM_A_JOB = 6_000_000, 30
+"""In rows. It grows with the queues, or their own texts would push everything else out."""
 _ROWS_AN_ENTRY = 100
 _ROWS_A_TEXT = 12
 """An entry, and a searched text, count as this many rows of a list, which take 8 bytes each."""
@@ -27,7 +29,7 @@ class JobPages:
         self._reader = reader
         self._kept: OrderedDict[tuple[tuple[Snapshot, ...], Hashable], tuple[Any, int]]
         self._kept = OrderedDict()
-        self._rows = 0
+        self._rows, self._room = 0, _LEAST_ROOM
         self._under_way: dict[Hashable, asyncio.Task[Any]] = {}
         # More would only take turns, and starve the event loop.
         self._threads = ThreadPoolExecutor(2)
@@ -53,31 +55,33 @@ class JobPages:
         )
 
     def forget_all_but(self, current: Collection[Snapshot]) -> None:
+        self._room = max(_LEAST_ROOM, _ROOM_A_JOB * sum(len(s.jobs) for s in current))
         for key in [key for key in self._kept if not all(s in current for s in key[0])]:
             self._rows -= self._kept.pop(key)[1]
 
     async def _selected(self, snapshot: Snapshot, wanted: JobFilter) -> Sequence[list[Job]]:
+        on, remembered = (snapshot,), self._remembered
         others_too = bool(wanted.everyone or wanted.users)
-        base = (others_too, None if others_too else wanted.owner, wanted.sort)
-
-        def sort() -> list[Job]:
-            jobs = snapshot.shown_jobs if others_too else self._own(snapshot, wanted.owner)
-            return ordered(jobs, job_order(wanted.sort))
-
-        jobs, texts = await self._remembered((snapshot,), base, sort, len), []
+        whose = (others_too, None if others_too else wanted.owner)
+        jobs = snapshot.shown_jobs
+        if not others_too:
+            own = partial(self._own, snapshot, wanted.owner)
+            jobs = await remembered(on, whose, own, len, is_quick=wanted.owner is None)
+        sort = partial(ordered, jobs, job_order(wanted.sort))
+        chosen = await remembered(on, (whose, "sorted", wanted.sort), sort, len)
         if wanted.search:
-            texts = await self._remembered(
-                (snapshot,),
-                (*base, "texts"),
-                lambda: searched_texts(jobs),
-                lambda texts: len(texts) * _ROWS_A_TEXT,
+            texts = await remembered(
+                on, (whose, "texts"), partial(searched_texts, jobs), _text_rows
             )
-        return await self._remembered(
-            (snapshot,),
+            search = partial(search_jobs, chosen, texts, wanted.search)
+            question = (whose, "found", wanted.sort, wanted.search)
+            chosen = await remembered(on, question, search, len, is_quick=len(jobs) <= _QUICK_SCAN)
+        return await remembered(
+            on,
             wanted,
-            lambda: select_jobs(jobs, texts, wanted),
-            lambda runs: sum(len(run) for run in runs if run is not jobs),
-            is_quick=len(jobs) <= (_QUICK_ROWS if wanted.fold else _QUICK_SCAN),
+            lambda: select_jobs(chosen, wanted),
+            lambda runs: sum(len(run) for run in runs if run is not chosen),
+            is_quick=len(chosen) <= (_QUICK_ROWS if wanted.fold else _QUICK_SCAN),
         )
 
     def _own(self, snapshot: Snapshot, owner: str | None) -> list[Job]:
@@ -105,7 +109,7 @@ class JobPages:
 
         def keep(found: Answer) -> Answer:
             rows = rows_in(found) + _ROWS_AN_ENTRY
-            while self._kept and self._rows + rows > _ROWS_KEPT:
+            while self._kept and self._rows + rows > self._room:
                 self._rows -= self._kept.popitem(last=False)[1][1]
             self._kept[key] = found, rows
             self._rows += rows
@@ -122,3 +126,7 @@ class JobPages:
         if key not in self._under_way:
             self._under_way[key] = asyncio.create_task(work_aside())
         return cast(Answer, await asyncio.shield(self._under_way[key]))
+
+
+def _text_rows(texts: Texts) -> int:
+    return len(texts.lines) * _ROWS_A_TEXT
