@@ -156,8 +156,8 @@ def test_real_queues_say_why_they_are_not_up(recorded):
     seen = observe(pbs, queues=recorded["queues-json"], pbsnodes=recorded["nodes-free-json"])
     queues = {queue.name: queue for queue in seen.queues}
     assert [name for name, queue in queues.items() if queue.up] == ["workq", "router"]
-    assert queues["paused"].reason.startswith("enabled but not started")
-    assert queues["closed"].reason.startswith("started but not enabled")
+    assert queues["paused"].reason == "accepts jobs but starts none"
+    assert queues["closed"].reason == "starts queued jobs but accepts no new ones"
     assert queues["bare"].reason.startswith("neither")
     assert (queues["workq"].default, pbs.accounting_lag, seen.others_hidden) == (True, 0, False)
     assert seen.nodes[0].queues == tuple(queues)

@@ -4,6 +4,10 @@ from msgspec import Struct
 
 from qherd.model.errors import SchedulerError
 
+NOT_FOUND = 127
+TIMED_OUT = (124, 137)
+"""The statuses that `timeout` gives."""
+
 
 class Command(Struct, frozen=True):
     argv: tuple[str, ...]
@@ -27,8 +31,13 @@ class Reply(Struct, frozen=True):
     def complaint(self) -> str:
         return self.stderr.decode(errors="replace").strip()
 
-    def failure(self, program: str) -> SchedulerError:
-        words = (self.complaint or self.text.strip())[-1000:]
+    @property
+    def was_killed(self) -> bool:
+        return 128 < self.status < 255
+
+    def failure(self, program: str, *, is_private: bool = False) -> SchedulerError:
+        """Private output, such as may hold jobs' environments, is never quoted."""
+        words = (self.complaint or ("" if is_private else self.text.strip()))[-1000:]
         return SchedulerError(
             f"{program} exited with status {self.status}: {words or 'no message'}"
         )

@@ -1,5 +1,6 @@
 """What an adapter provides. It builds argument lists and parses bytes; it does no I/O."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,16 @@ class Query(Generic[Answer]):
     digest: Callable[[bytes], None] | None = None
     """May be given the first command's output in pieces, as it arrives. That command's reply then
     holds only what is left, and the query cannot be used again."""
+
+
+def version_query(pattern: str, *commands: Command) -> Query[str | None]:
+    """The pattern's first group, wherever the commands print it."""
+
+    def parse(replies: list[Reply]) -> str | None:
+        found = re.search(pattern, "\n".join(f"{r.text}\n{r.complaint}" for r in replies))
+        return found[1] if found else None
+
+    return Query(commands, parse)
 
 
 class Scheduler(ABC):

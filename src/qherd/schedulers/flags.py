@@ -1,18 +1,15 @@
 """Options in the style of `qsub` and `bsub`: a word with one dash, then its values."""
 
-import contextlib
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
+
+from qherd.schedulers.parsing import directive_words
 
 
 class Flags:
     """What a script's directives, and then the native arguments, say."""
 
     def __init__(self, lines: Iterable[str], native: Sequence[str] = ()) -> None:
-        words: list[str] = []
-        for line in lines:
-            with contextlib.suppress(ValueError):
-                words += shlex.split(line, comments=True)
+        words = [word for line in lines for word in directive_words(line)]
         self._given: list[list[str]] = []
         for word in (*words, *native):
             if word.startswith("-"):

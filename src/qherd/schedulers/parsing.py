@@ -1,15 +1,21 @@
 """What the adapters' parsers share."""
 
+import contextlib
 import re
-from collections.abc import Callable, Iterable
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Set
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Generic, TypeVar
 
-from qherd.model.errors import SchedulerError
+from qherd.model.errors import Invalid, SchedulerError
+from qherd.model.tasks import count_tasks
 
 Record = TypeVar("Record")
 Row = TypeVar("Row", bytes, tuple[bytes, ...])
+MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
+PLAIN_ENVIRONMENT = {"TZ": "UTC", "LC_ALL": "C"}
+"""For every query: the commands print times in their own zone, and never name it."""
 _LAST_EPOCH = 2**32 - 3
 _from_timestamp = datetime.fromtimestamp
 
@@ -52,6 +58,52 @@ def epoch(text: str | None) -> datetime | None:
     """Schedulers write zero, a word or the largest number for a time that is not set."""
     seconds = number(text)
     return _from_timestamp(seconds, UTC) if seconds and seconds <= _LAST_EPOCH else None
+
+
+def task_count(tasks: str) -> int:
+    """Zero for what is not a set of tasks."""
+    try:
+        return count_tasks(tasks)
+    except Invalid:
+        return 0
+
+
+def release(version: str | None) -> tuple[int, ...]:
+    """Empty if the version is not known."""
+    return tuple(map(int, re.findall(r"[0-9]{1,9}", version or "")[:3]))
+
+
+def megabytes(size: int) -> int:
+    return -(-size >> 20)
+
+
+def batches(ids: Iterable[str], size: int) -> Iterator[list[str]]:
+    """Each id once. No batch is empty, since a command with no ids lists every job."""
+    unique = list(dict.fromkeys(ids))
+    return (unique[start : start + size] for start in range(0, len(unique), size))
+
+
+def tokens_in(path: str, wanted: Set[str]) -> list[str]:
+    """A staged script lies in a directory that is named by its token."""
+    return [part for part in path.split("/") if part in wanted]
+
+
+def why_closed(accepts: bool, starts: bool) -> str | None:
+    """Of a queue."""
+    if accepts:
+        return None if starts else "accepts jobs but starts none"
+    return (
+        "starts queued jobs but accepts no new ones"
+        if starts
+        else "neither accepts nor starts jobs"
+    )
+
+
+def directive_words(line: str) -> list[str]:
+    """None for a line whose quotes are not closed."""
+    with contextlib.suppress(ValueError):
+        return shlex.split(line, comments=True)
+    return []
 
 
 def script_directives(script: str, prefix: str) -> list[str]:

@@ -13,8 +13,8 @@ from msgspec import Struct
 from qherd.model.errors import SchedulerError
 from qherd.transport.script import Step, exports, unset_prefixed
 from qherd.transport.session import Sessions
+from qherd.transport.staging import sweeping
 
-KEPT_DAYS = 7
 HEALTH_INTERVAL = 10
 
 _LAUNCHER = """
@@ -159,6 +159,4 @@ def _deliver(directory: str, delivery: Delivery) -> str:
 
 
 async def sweep(sessions: Sessions, root: str, in_use: Collection[str]) -> None:
-    spared = "".join(f" ! -name {quote(name)}" for name in in_use)
-    old = f"-mindepth 1 -maxdepth 1 -name 'live-*' -mtime +{KEPT_DAYS - 1}{spared}"
-    await sessions.run("", [Step(f"(cd {quote(root)} && find . {old} -exec rm -rf {{}} +)")])
+    await sessions.run("", [sweeping(root, "live-*", in_use, "rm -rf")])

@@ -77,7 +77,7 @@ class Sessions:
         if reply.stdout:
             yield reply.stdout
         if reply.status:
-            raise Reply(reply.status, b"", reply.stderr).failure(label)
+            raise reply.failure(label, is_private=True)
 
     async def _output(
         self,

@@ -5,15 +5,12 @@ from collections.abc import Sequence
 from shlex import join, quote
 
 from qherd.config import ClusterSettings
-from qherd.model.command import Command, Reply
+from qherd.model.command import NOT_FOUND, TIMED_OUT, Command, Reply
 from qherd.model.errors import SchedulerError
 from qherd.transport.account import Account, discover_account
 from qherd.transport.channel import Channel
 from qherd.transport.script import Step, exports, unset_prefixed
 from qherd.transport.session import Digest, Sessions
-
-_TIMED_OUT = (124, 137)
-_NOT_FOUND = 127
 
 
 class Shell:
@@ -54,9 +51,9 @@ class Shell:
         command, reply = commands[len(replies) - 1], replies[-1]
         if command.required and reply.status:
             program = self.program(command.argv[0], account)
-            if reply.status in _TIMED_OUT and account.within_deadline:
+            if reply.status in TIMED_OUT and account.within_deadline:
                 raise SchedulerError(f"{program} did not finish within {self.settings.timeout:g} s")
-            if reply.status == _NOT_FOUND:
+            if reply.status == NOT_FOUND:
                 raise SchedulerError(f"{program} was not found; set `setup` or `commands` for it")
             raise reply.failure(program)
         return replies

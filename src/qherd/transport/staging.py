@@ -33,6 +33,13 @@ class Inquiry(Struct, frozen=True):
     """The submit command's saved answer, if it has finished."""
 
 
+def sweeping(root: str, pattern: str, spared: Collection[str], remover: str) -> Step:
+    """Runs `remover` on the old directories in `root` whose names match."""
+    names = f"-name {quote(pattern)}" + "".join(f" ! -name {quote(name)}" for name in spared)
+    old = f"-mindepth 1 -maxdepth 1 -type d {names} -mtime +{KEPT_DAYS - 1}"
+    return Step(f"(cd {quote(root)} && find . {old} -exec {remover} {{}} +)")
+
+
 class Staging:
     def __init__(self, shell: Shell, account: Account) -> None:
         self._shell = shell
@@ -92,14 +99,9 @@ class Staging:
 
     async def sweep(self, unsettled: Collection[str]) -> None:
         """Removes old directories, and only those that are named and claimed as qherd's are."""
-        spared = "".join(f" ! -name {quote(token)}" for token in unsettled)
         remove = quote('for d; do [ ! -f "$d/.claim" ] || rm -rf "$d"; done')
-        text = (
-            f"(cd {quote(self._root)} && find . -mindepth 1 -maxdepth 1 -type d "
-            f"-name '{'[0-9a-f]' * 16}*' -mtime +{KEPT_DAYS - 1}{spared} "
-            f"-exec sh -c {remove} sh {{}} +)"
-        )
-        await self._shell.sessions.run("", [Step(text)])
+        ours = sweeping(self._root, f"{'[0-9a-f]' * 16}*", unsettled, f"sh -c {remove} sh")
+        await self._shell.sessions.run("", [ours])
 
     def _prepare(self, tokens: Sequence[str]) -> str:
         # The subshell keeps the umask from reaching the job.

@@ -13,7 +13,7 @@ from qherd.model.errors import Invalid, SchedulerError
 from qherd.model.job import QUEUED, Job
 from qherd.model.observation import Observation, Scope
 from qherd.model.request import Action, Options, Receipt, Stream, Submission
-from qherd.schedulers.base import Query, Scheduler
+from qherd.schedulers.base import Query, Scheduler, version_query
 from qherd.schedulers.gridengine import (
     accounting,
     details,
@@ -22,12 +22,11 @@ from qherd.schedulers.gridengine import (
     output,
     site,
     submitting,
-    values,
 )
 from qherd.schedulers.gridengine.privacy import PRIVACY
-from qherd.schedulers.parsing import RowMemo
+from qherd.schedulers.parsing import PLAIN_ENVIRONMENT, RowMemo, tokens_in
 
-_VERSION = re.compile(r"(?m)^(?:OGS/GE|[SUA]?GE|N1GE|SoGE|[OG]CS) (\d\S*)")
+_VERSION = r"(?m)^(?:OGS/GE|[SUA]?GE|N1GE|SoGE|[OG]CS) (\d\S*)"
 _ACTIONS = {Action.CANCEL: "qdel", Action.HOLD: "qhold", Action.RELEASE: "qrls"}
 _ID = re.compile(r"\d+(\.\d[\d,:-]*)?", re.ASCII)
 _DONE = re.compile("has deleted|has registered|modified hold|already in deletion|forced the del")
@@ -57,11 +56,7 @@ class GridEngine(Scheduler):
 
     @classmethod
     def identify(cls) -> Query[str | None]:
-        def parse(replies: list[Reply]) -> str | None:
-            found = _VERSION.search(f"{replies[0].text}\n{replies[0].complaint}")
-            return found[1] if found else None
-
-        return Query([Command(("qstat", "-help"))], parse)
+        return version_query(_VERSION, Command(("qstat", "-help")))
 
     def survey(self) -> Query[None]:
         def parse(replies: list[Reply]) -> None:
@@ -167,7 +162,7 @@ class GridEngine(Scheduler):
                     for record in accounting.parse_records(reply)
                 ]
             wanted = set(tokens)
-            return {token: n for n, path in paths for token in wanted & set(path.split("/"))}
+            return {token: n for n, path in paths for token in tokens_in(path, wanted)}
 
         return Query(commands, parse)
 
@@ -175,10 +170,10 @@ class GridEngine(Scheduler):
         """Releasing a job also clears its error state."""
         spelled = {job_id: _arguments(job_id) for job_id in ids}
         arguments = [word for words in spelled.values() for word in words]
-        commands = [Command((_ACTIONS[action], *arguments), values.QUERY_ENVIRONMENT)]
+        commands = [Command((_ACTIONS[action], *arguments), PLAIN_ENVIRONMENT)]
         stuck = [word for word in arguments if self._details.in_error(word.partition(".")[0])]
         if stuck and action is Action.RELEASE:
-            commands.append(Command(("qmod", "-cj", *stuck), values.QUERY_ENVIRONMENT))
+            commands.append(Command(("qmod", "-cj", *stuck), PLAIN_ENVIRONMENT))
 
         def parse(replies: list[Reply]) -> dict[str, str]:
             said = {

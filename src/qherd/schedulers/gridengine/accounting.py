@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from qherd.model.command import Command, Reply
+from qherd.model.command import NOT_FOUND, Command, Reply
 from qherd.model.errors import SchedulerError
 from qherd.model.job import STARTED, Job, JobState
 from qherd.schedulers.gridengine import values
 from qherd.schedulers.gridengine.jobs import job_number
-from qherd.schedulers.parsing import number
+from qherd.schedulers.parsing import PLAIN_ENVIRONMENT, number
 
 Record = dict[str, str]
 
@@ -22,7 +22,6 @@ _NO_RECORDS = re.compile(
     r"job (id|name) \S+ not found|no jobs running since startup|No such file|Permission denied"
 )
 _TOTALS = re.compile(r"\n(?:Total System Usage|OWNER +WALLCLOCK)")
-_NOT_INSTALLED = 127
 # The last is there to show that the line before it is whole.
 _NEEDED = {"owner", "jobnumber", "failed", "exit_status", "ru_wallclock"}
 _ANOTHER_ATTEMPT_FOLLOWS = {24, 25}
@@ -32,13 +31,13 @@ _OTHER_LIMITS = re.compile(r"\b[hs]_(vmem|rss|data|cpu)=")
 
 def search_command(user: str | None, since: datetime) -> Command:
     owner = ("-o", user) if user else ()
-    return Command(("qacct", *owner, "-b", f"{since:%Y%m%d%H%M}", "-j"), values.QUERY_ENVIRONMENT)
+    return Command(("qacct", *owner, "-b", f"{since:%Y%m%d%H%M}", "-j"), PLAIN_ENVIRONMENT)
 
 
 def outcome_commands(jobs: Sequence[Job], now: datetime) -> list[Command]:
     numbers = sorted({job_number(job) for job in jobs})
     if len(numbers) <= _MOST_SINGLE_LOOKUPS:
-        return [Command(("qacct", "-j", n), values.QUERY_ENVIRONMENT) for n in numbers]
+        return [Command(("qacct", "-j", n), PLAIN_ENVIRONMENT) for n in numbers]
     users = {job.user for job in jobs}
     since = min(job.submitted_at or job.started_at or now - _LONGEST_UNSEEN for job in jobs)
     return [search_command(users.pop() if len(users) == 1 else None, since - timedelta(hours=1))]
@@ -47,9 +46,9 @@ def outcome_commands(jobs: Sequence[Job], now: datetime) -> list[Command]:
 def parse_records(reply: Reply) -> list[Record]:
     """In the order written. Some forks record the submit line, so none is quoted in a message."""
     if reply.status:
-        if reply.status == _NOT_INSTALLED or _NO_RECORDS.search(reply.complaint + reply.text):
+        if reply.status == NOT_FOUND or _NO_RECORDS.search(reply.complaint + reply.text):
             return []
-        raise Reply(reply.status, b"", reply.stderr).failure("qacct")
+        raise reply.failure("qacct", is_private=True)
     text, *totals = _TOTALS.split(f"\n{reply.text}", 1)
     if totals and not text.strip():
         return []

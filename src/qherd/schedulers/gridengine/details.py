@@ -57,7 +57,7 @@ def parse_details(reply: Reply) -> dict[str, Details]:
     """By job number."""
     text = reply.text
     if reply.status:
-        raise Reply(reply.status, b"", reply.stderr).failure("qstat -j")
+        raise reply.failure("qstat -j", is_private=True)
     first, *answers = re.split(r"<\?xml[^>]*>\s*", text)
     if first.strip() or not all(map(_ANSWER.fullmatch, answers)):
         raise SchedulerError("qstat -j printed something unexpected or cut short")

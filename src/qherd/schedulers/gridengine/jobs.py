@@ -6,12 +6,10 @@ from functools import lru_cache
 from sys import intern
 
 from qherd.model.command import Command
-from qherd.model.errors import Invalid
 from qherd.model.job import QUEUED, Job, JobState
-from qherd.model.tasks import count_tasks
 from qherd.schedulers.gridengine import values
 from qherd.schedulers.gridengine.site import Site
-from qherd.schedulers.parsing import number, unexpected
+from qherd.schedulers.parsing import PLAIN_ENVIRONMENT, number, task_count, unexpected
 
 IN_ERROR = "error state"
 DEPENDENCY = "dependency"
@@ -33,7 +31,7 @@ _STATE_BY_FIRST_MATCH = (
 
 def list_command(user: str | None) -> Command:
     argv = ("qstat", "-u", user or "*", "-r", "-xml")
-    return Command(argv, values.QUERY_ENVIRONMENT, required=True)
+    return Command(argv, PLAIN_ENVIRONMENT, required=True)
 
 
 def split_rows(stdout: bytes) -> list[bytes]:
@@ -57,10 +55,8 @@ def parse_row(cluster: str, site: Site, row: bytes) -> Job:
     if not (job_id and job_id.isdecimal() and owner and letters):
         raise unexpected("qstat", text)
     tasks = fields.get("tasks") or None
-    try:
-        task_count = count_tasks(tasks) if tasks else 1
-    except Invalid:
-        raise unexpected("qstat", tasks or "") from None
+    if not (count := task_count(tasks) if tasks else 1):
+        raise unexpected("qstat", tasks or "")
     state = _state(letters)
     queue, _, host = fields.get("queue_name", "").partition("@")
     slots = number(fields.get("slots"))
@@ -92,7 +88,7 @@ def parse_row(cluster: str, site: Site, row: bytes) -> Job:
         nodes=host or None,
         parent=job_id if tasks else None,
         array_tasks=tasks,
-        tasks=task_count,
+        tasks=count,
         restarts=int(restarted),
         dependency=dependency,
     )

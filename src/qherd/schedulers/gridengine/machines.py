@@ -9,9 +9,9 @@ from qherd.model.cluster import Node, NodeStatus, Queue
 from qherd.model.command import Command
 from qherd.schedulers.gridengine import values
 from qherd.schedulers.gridengine.site import Site
-from qherd.schedulers.parsing import number, unexpected
+from qherd.schedulers.parsing import PLAIN_ENVIRONMENT, number, unexpected
 
-QUEUES = Command(("qstat", "-g", "c", "-xml"), values.QUERY_ENVIRONMENT, required=True)
+QUEUES = Command(("qstat", "-g", "c", "-xml"), PLAIN_ENVIRONMENT, required=True)
 
 # An alarm (`a`, `A`) is not among them: it only says that the host is busy.
 _OBSTACLES = {
@@ -38,7 +38,7 @@ class Host(Struct, frozen=True):
 
 def hosts_command(site: Site) -> Command:
     argv = ("qhost", "-q", *(("-F", site.gpu) if site.gpu else ()), "-xml")
-    return Command(argv, values.QUERY_ENVIRONMENT, required=True)
+    return Command(argv, PLAIN_ENVIRONMENT, required=True)
 
 
 def parse_hosts(stdout: bytes) -> list[Host]:
@@ -64,7 +64,7 @@ def _named_values(block: str) -> tuple[str, dict[str, str]]:
 def capacity_command(hosts: Sequence[str]) -> Command:
     """`qhost` shows only how much of a resource is left."""
     argv = ("qconf", *(word for host in hosts for word in ("-se", host)))
-    return Command(argv, values.QUERY_ENVIRONMENT)
+    return Command(argv, PLAIN_ENVIRONMENT)
 
 
 def parse_gpu_capacities(site: Site, text: str) -> dict[str, int | None]:

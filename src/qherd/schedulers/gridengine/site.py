@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from qherd.config import ClusterSettings
-from qherd.model.command import Command, Reply
+from qherd.model.command import TIMED_OUT, Command, Reply
 from qherd.schedulers.gridengine import values
+from qherd.schedulers.parsing import PLAIN_ENVIRONMENT
 
 _GPU_NAMES = ("gpu", "gpus", "ngpus", "num_gpu", "gpu_card", "gpu_c", "nvidia_gpu", "cuda")
 _MEMORY_NAMES = ("m_mem_free", "h_vmem", "mem_free", "h_rss", "h_data", "virtual_free", "mem")
-_TIMED_OUT = (124, 137)
 _DEFAULT_FLUSH = 15
 _REPORT_DELAY = 15
 _SURVEY = """
@@ -28,7 +28,7 @@ def chained(settings: ClusterSettings, program: str, script: str, *arguments: st
     """
     locate = 'program=$0; case $0 in "~/"*) program=$HOME/${0#??};; esac'
     path = settings.commands.get(program, program)
-    return Command(("sh", "-c", locate + script, path, *arguments), values.QUERY_ENVIRONMENT)
+    return Command(("sh", "-c", locate + script, path, *arguments), PLAIN_ENVIRONMENT)
 
 
 class Site(Struct, frozen=True, kw_only=True):
@@ -61,7 +61,7 @@ def survey_command(settings: ClusterSettings) -> Command:
 
 def parse_survey(reply: Reply) -> Site:
     """A site that withholds `qconf` gets the defaults, but one whose master is silent does not."""
-    if reply.status in _TIMED_OUT or "commlib error" in reply.complaint:
+    if reply.status in TIMED_OUT or "commlib error" in reply.complaint:
         raise reply.failure("qconf")
     text = reply.text
     consumables = dict(re.findall(r"(?m)^(\S+) +\S+ +[A-Z]+ +<= +[A-Z]+ +(YES|JOB|HOST) ", text))

@@ -15,7 +15,7 @@ from qherd.schedulers.flags import Flags, spell
 from qherd.schedulers.gridengine import values
 from qherd.schedulers.gridengine.output import merged_pattern
 from qherd.schedulers.gridengine.site import Site
-from qherd.schedulers.parsing import number
+from qherd.schedulers.parsing import number, task_count
 
 _NOT_IN_A_NAME = re.compile(r"[^!-~]|[/:@\\*?]")
 _RESERVED_NAMES = {"NONE", "ALL", "TEMPLATE"}
@@ -51,10 +51,6 @@ def directives(script: str, native: Sequence[str]) -> Options:
     requests = values.assignments(",".join(given.every("-l")))
     slots = number(given.last("-pe").partition(" ")[2].partition("-")[0])
     array = given.last("-t")
-    try:
-        task_ranges(array)
-    except Invalid:
-        array = ""
     queues = dict.fromkeys(re.sub(r"@[^,]*", "", given.last("-q")).split(","))
     return Options(
         name=given.last("-N") or None,
@@ -64,7 +60,7 @@ def directives(script: str, native: Sequence[str]) -> Options:
         gpus=site.gpus(requests, 1),
         memory=site.memory_bytes(requests, slots or 1),
         time=values.seconds(requests.get("h_rt")),
-        array=array or None,
+        array=array if task_count(array) else None,
         array_limit=number(given.last("-tc")) or None,
     )
 
@@ -229,7 +225,7 @@ def read_receipt(reply: Reply) -> Receipt:
     words = "\n".join(line for line in lines if line and line != "Exiting.")
     if len(ids) == 1 and reply.status == 0:
         return Receipt(Verdict.ACCEPTED, ids.pop(), words)
-    if ids or reply.status == 0 or 128 < reply.status < 255:
+    if ids or reply.status == 0 or reply.was_killed:
         return Receipt(Verdict.UNCLEAR, words=words)
     if _NO_MASTER.search(words):
         return Receipt(Verdict.NOT_SENT, words=words)

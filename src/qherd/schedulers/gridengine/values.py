@@ -7,8 +7,6 @@ from xml.sax import saxutils
 
 from qherd.schedulers.parsing import unexpected
 
-QUERY_ENVIRONMENT = {"TZ": "UTC", "LC_ALL": "C"}
-
 _ROOT = re.compile(rb"<\?xml[^>]*>\s*<(\w+)[^>]*>")
 # `<` is written as `%lt;`, and a name that holds that very text cannot be told from it.
 _ENTITIES = {"&quot;": '"', "&apos;": "'", "%lt;": "<"}

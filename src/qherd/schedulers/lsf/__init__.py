@@ -12,14 +12,14 @@ from qherd.model.errors import Invalid, SchedulerError
 from qherd.model.job import Job
 from qherd.model.observation import Observation, Scope
 from qherd.model.request import Action, Options, Receipt, Stream, Submission
-from qherd.schedulers.base import Query, Scheduler
+from qherd.schedulers.base import Query, Scheduler, version_query
 from qherd.schedulers.lsf import history, jobs, machines, reasons, submitting, values
 from qherd.schedulers.lsf.jobs import bjobs, decode_row, row_parser
 from qherd.schedulers.lsf.privacy import PRIVACY
-from qherd.schedulers.parsing import RowMemo, unexpected
+from qherd.schedulers.parsing import RowMemo, batches, release, unexpected
 
-_VERSION = re.compile(r"(?m)^(?:IBM|Platform) .*?LSF\D*(\d+(?:\.\d+)+)")
-_OLDEST_RELEASE = 10
+_VERSION = r"(?m)^(?:IBM|Platform) .*?LSF\D*(\d+(?:\.\d+)+)"
+_OLDEST_RELEASE = (10,)
 _ACTIONS = {Action.CANCEL: "bkill", Action.HOLD: "bstop", Action.RELEASE: "bresume"}
 # To these commands, job 0 means all of the user's jobs.
 _ID = re.compile(r"[1-9]\d*(\[[\d,:-]+\])?", re.ASCII)
@@ -51,15 +51,10 @@ class Lsf(Scheduler):
     @classmethod
     def identify(cls) -> Query[str | None]:
         """Only `lsid` knows the fix pack, and only `-V` answers while the cluster is down."""
-
-        def parse(replies: list[Reply]) -> str | None:
-            found = _VERSION.search("\n".join(f"{r.text}\n{r.complaint}" for r in replies))
-            return found[1] if found else None
-
-        return Query([values.query("lsid"), values.query("bjobs", "-V")], parse)
+        return version_query(_VERSION, values.query("lsid"), values.query("bjobs", "-V"))
 
     def survey(self) -> Query[None]:
-        if self.version and int(self.version.partition(".")[0]) < _OLDEST_RELEASE:
+        if self.version and release(self.version) < _OLDEST_RELEASE:
             raise SchedulerError(f"qherd needs LSF 10.1 or later, and this is {self.version}")
 
         def parse(replies: list[Reply]) -> None:
@@ -103,8 +98,7 @@ class Lsf(Scheduler):
     def outcomes(self, jobs: Sequence[Job], now: datetime) -> Query[list[Job]]:
         """`bhist` is slow, so it is asked only about jobs that `bjobs` has already disowned."""
         numbers = sorted({job.parent or job.id for job in jobs})
-        starts = range(0, len(numbers), _IDS_A_COMMAND)
-        recent = [bjobs(self._with_gpus, ["-a"], numbers[i : i + _IDS_A_COMMAND]) for i in starts]
+        recent = [bjobs(self._with_gpus, ["-a"], ids) for ids in batches(numbers, _IDS_A_COMMAND)]
         old = [number for number in numbers if number in self._forgotten][:_IDS_A_COMMAND]
 
         def parse(replies: list[Reply]) -> list[Job]:

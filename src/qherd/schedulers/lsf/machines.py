@@ -11,7 +11,7 @@ from qherd.model.cluster import Node, NodeStatus, Queue
 from qherd.model.command import Reply
 from qherd.model.errors import SchedulerError
 from qherd.schedulers.lsf import values
-from qherd.schedulers.parsing import number, unexpected
+from qherd.schedulers.parsing import number, unexpected, why_closed
 
 QUEUES = values.query("bqueues", "-w", required=True)
 HOSTS = values.query("bhosts", "-w", required=True)
@@ -110,18 +110,12 @@ def parse_queues(cluster: str, site: Site, text: str) -> list[Queue]:
                 name=row["QUEUE_NAME"],
                 up=accepts and starts,
                 native_state=row["STATUS"],
-                reason=_why_not_up(accepts, starts),
+                reason=why_closed(accepts, starts),
                 default=setup.default,
                 max_time=setup.max_time,
             )
         )
     return queues
-
-
-def _why_not_up(accepts: bool, starts: bool) -> str | None:
-    if accepts:
-        return None if starts else "accepts jobs but starts none"
-    return "starts queued jobs but accepts no new ones" if starts else "is closed and inactive"
 
 
 def _gpus_by_host(reply: Reply) -> dict[str, dict[str, str]]:

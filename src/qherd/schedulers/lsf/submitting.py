@@ -9,7 +9,7 @@ from qherd.model.request import Options, Receipt, Submission, Verdict
 from qherd.model.tasks import task_ranges
 from qherd.schedulers.flags import Flags, spell
 from qherd.schedulers.lsf import values
-from qherd.schedulers.parsing import number
+from qherd.schedulers.parsing import megabytes, number, task_count
 
 _JOB_NAME = re.compile(r"(.*?)(?:\[([^\]]*)\](?:%(\d+))?)?", re.DOTALL)
 _NOT_IN_A_NAME = re.compile(r"[\[\]\x00-\x1f\x7f]")
@@ -43,10 +43,6 @@ def _name_parts(given: Flags) -> tuple[str, ...]:
 def directives(script: str, native: Sequence[str]) -> Options:
     given = Flags(_lines(script), native)
     name, array, limit = _name_parts(given)
-    try:
-        task_ranges(array)
-    except Invalid:
-        array = ""
     wants = _assignments(" ".join(given.every("-R")))
     tasks = number(given.last("-n").partition(",")[0])
     per_host = number(wants.get("ptile")) or (tasks if wants.get("hosts") == "1" else None)
@@ -60,7 +56,7 @@ def directives(script: str, native: Sequence[str]) -> Options:
         memory=values.size_bytes(wants.get("mem") or given.last("-M")) or None,
         nodes=-(-tasks // per_host) if tasks and per_host else None,
         time=values.limit_seconds(given.last("-W")),
-        array=array or None,
+        array=array if task_count(array) else None,
         array_limit=number(limit) or None,
     )
 
@@ -87,7 +83,7 @@ def submit_command(submission: Submission, script_path: str) -> Command:
         "-q": options.queue and options.queue.replace(",", " "),
         "-P": options.account,
         "-n": (options.cpus or options.nodes) and (options.cpus or 1) * (options.nodes or 1),
-        "-M": options.memory and _megabytes(options.memory),
+        "-M": options.memory and f"{megabytes(options.memory)}MB",
         "-gpu": options.gpus and _gpus(options.gpus, given),
         "-W": options.time and -(-options.time // 60),
         "-o": not given.every("-o", "-oo") and output,
@@ -130,10 +126,6 @@ def _name(submission: Submission, given: Flags) -> str | None:
     return f"{name}[{array}]%{limit}" if limit else f"{name}[{array}]"
 
 
-def _megabytes(size: int) -> str:
-    return f"{-(-size >> 20)}MB"
-
-
 def _gpus(count: int, given: Flags) -> str:
     own = [part for part in given.last("-gpu").split(":") if part and not part.startswith("num=")]
     return ":".join([f"num={count}", *own])
@@ -148,7 +140,7 @@ def _requirements(options: Options, scripted: Flags) -> list[str]:
         added.append(f"span[ptile={options.cpus or 1}]" if several else "span[hosts=1]")
     if options.memory:
         own = [re.sub(r"(?<=\[)mem=[^\]:,]*[:,]?|[:,] ?mem=[^\]:,]*", "", text) for text in own]
-        added.append(f"rusage[mem={_megabytes(options.memory)}/host]")
+        added.append(f"rusage[mem={megabytes(options.memory)}MB/host]")
     texts = [text.replace("rusage[]", "").strip() for text in own + added] if added else []
     return [word for text in texts if text for word in ("-R", text)]
 
@@ -194,7 +186,7 @@ def read_receipt(reply: Reply) -> Receipt:
     words = "\n".join(filter(None, _SUBMITTED.sub("", said).split("\n")))
     if len(ids) == 1:
         verdict = Verdict.ACCEPTED
-    elif ids or reply.status == 0 or 128 < reply.status < 255 or _UNCLEAR.search(said):
+    elif ids or reply.status == 0 or reply.was_killed or _UNCLEAR.search(said):
         verdict = Verdict.UNCLEAR
     elif _NO_SERVER.search(said):
         verdict = Verdict.NOT_SENT if "not submitted" in said else Verdict.UNCLEAR

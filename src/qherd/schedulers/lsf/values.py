@@ -8,11 +8,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from qherd.model.command import Command, Reply
-from qherd.schedulers.parsing import unexpected
+from qherd.schedulers.parsing import MONTHS, PLAIN_ENVIRONMENT, unexpected
 
-_QUERY_ENVIRONMENT = {
-    "TZ": "UTC",
-    "LC_ALL": "C",
+_QUERY_ENVIRONMENT = PLAIN_ENVIRONMENT | {
     "LSB_DISPLAY_YEAR": "Y",
     "LSB_SHORT_HOSTLIST": "1",
     # Otherwise a command waits for ever for a server that is down.
@@ -20,9 +18,8 @@ _QUERY_ENVIRONMENT = {
 }
 _NO_JOBS = re.compile(r"No (\w+ )*jobs? found( in .*)?|Job <[^>]*> is not found")
 _NOT_FOUND = re.compile(rb'"JOBS": ?0,|"ERROR": ?"Job <')
-_MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
 _DATE = re.compile(
-    rf"((?:{'|'.join(_MONTHS)}) +\d\d?) (\d\d:\d\d)(?::([0-5]\d))?(?: (2\d\d\d))?", re.ASCII
+    rf"((?:{'|'.join(MONTHS)}) +\d\d?) (\d\d:\d\d)(?::([0-5]\d))?(?: (2\d\d\d))?", re.ASCII
 )
 _SECONDS = {f"{count:02}": timedelta(seconds=count) for count in range(60)}
 _LIMIT = re.compile(r"(?:(\d{1,9}):)?(\d{1,9}(?:\.\d+)?)(?::(\d\d))?", re.ASCII)
@@ -77,7 +74,7 @@ def moment(text: str, latest: date) -> datetime | None:
 
 @lru_cache(maxsize=1 << 15)
 def _minute(day: str, minute: str, year: str | None, latest: date) -> datetime | None:
-    parts = (_MONTHS.index(day[:3]) + 1, int(day[3:]), int(minute[:2]), int(minute[3:]))
+    parts = (MONTHS.index(day[:3]) + 1, int(day[3:]), int(minute[:2]), int(minute[3:]))
     for candidate in [int(year)] if year else range(latest.year, 0, -1)[:_LEAP_YEAR_GAP]:
         try:
             when = datetime(candidate, *parts, tzinfo=UTC)

@@ -7,8 +7,9 @@ from qherd.model.command import Command, Reply
 from qherd.model.job import Job
 from qherd.model.request import Options, Stream, Submission
 from qherd.schedulers.base import Query
+from qherd.schedulers.parsing import batches
 from qherd.schedulers.pbs import jobs, machines, submitting
-from qherd.schedulers.pbs_family import PbsFamily, batches, values
+from qherd.schedulers.pbs_family import IDS_A_COMMAND, PbsFamily, values
 from qherd.schedulers.pbs_family.machines import Attributes
 
 _NO_RECORD = "Unknown Job Id|not configured to maintain job history"
@@ -55,7 +56,7 @@ class Pbs(PbsFamily):
             return [job for reply in replies for job in self._read_records(reply, _NO_RECORD)]
 
         ids = (job.parent or job.id for job in jobs if not self._may_be_cut(job.id))
-        asked = batches(ids) if self.accounting_lag else ()
+        asked = batches(ids, IDS_A_COMMAND) if self.accounting_lag else ()
         return Query([values.query("qstat", "-x", "-fw", "-t", *batch) for batch in asked], parse)
 
     def output_path(self, job: Job, stream: Stream) -> str | None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from qherd.model.errors import SchedulerError
 from qherd.model.job import ENDED, Job, JobState
 from qherd.model.tasks import fold_tasks, task_set
-from qherd.schedulers.parsing import epoch, number
+from qherd.schedulers.parsing import MONTHS, epoch, number, task_count
 from qherd.schedulers.pbs_family import jobs, values
 from qherd.schedulers.pbs_family.jobs import Array, Resources, Status
 
@@ -37,10 +37,7 @@ _JOB_START = re.compile(
     rb"(?=.*?\n    Job_Owner = \S)(?=.*?\n    job_state = \S)",
     re.DOTALL,
 )
-_MONTHS = {
-    name: f"{month:02}"
-    for month, name in enumerate("Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(), 1)
-}
+_MONTHS = {name: f"{month:02}" for month, name in enumerate(MONTHS, 1)}
 _TERMINATED, _FAILED = "91", "93"
 _FAULTS = {
     -24: Status(JobState.FAILED, reason="it used more CPUs than it asked for"),
@@ -153,12 +150,12 @@ def _array(whole: Job, attributes: Mapping[str, str]) -> Array:
         return replace(whole, id=job_id, array_tasks=tasks, tasks=count, **changes)
 
     submitted = attributes.get("array_indices_submitted", "")
-    if not (total := values.task_count(submitted)):
+    if not (total := task_count(submitted)):
         return Array(whole.id, (whole,))
     if whole.native_state != "B" or total > _LARGEST_SUMMARY:
         return Array(whole.id, (part(submitted, total),))
     remaining = attributes.get("array_indices_remaining", "")
-    waiting = values.task_count(remaining)
+    waiting = task_count(remaining)
     counts = re.findall(
         r"(?:Running|Exiting):([0-9]{1,9})", attributes.get("array_state_count", "")
     )

@@ -8,7 +8,7 @@ from qherd.model.command import Command
 from qherd.model.errors import Invalid
 from qherd.model.request import Options, Submission
 from qherd.model.tasks import count_tasks, task_ranges, task_set
-from qherd.schedulers.parsing import number
+from qherd.schedulers.parsing import megabytes, number, release
 from qherd.schedulers.pbs_family import qsub, values
 
 _LETTERS = "a:A:c:C:e:fGhIj:J:k:l:m:M:N:o:p:P:q:r:R:S:u:v:VW:Xz"
@@ -77,7 +77,7 @@ def _resources(options: Options, given: qsub.Given) -> list[str]:
     amounts = {
         "ncpus": options.cpus,
         "ngpus": options.gpus,
-        "mem": options.memory and qsub.megabytes(options.memory),
+        "mem": options.memory and f"{megabytes(options.memory)}mb",
     }
     wanted = {name: str(amount) for name, amount in amounts.items() if amount}
     if not (wanted or options.nodes):
@@ -110,7 +110,7 @@ def _array(options: Options, given: qsub.Given, version: str | None) -> list[str
     if not options.array_limit:
         return ["-J", tasks]
     # PBS Pro numbers its releases by the full year, OpenPBS by its last two digits.
-    if (release := values.release(version)) and release[0] % 2000 < _FIRST_WITH_ARRAY_LIMIT:
+    if (numbers := release(version)) and numbers[0] % 2000 < _FIRST_WITH_ARRAY_LIMIT:
         raise Invalid(f"PBS {version} cannot limit how many tasks of an array run at once")
     return ["-J", f"{tasks}%{options.array_limit}"]
 

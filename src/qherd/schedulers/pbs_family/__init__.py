@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import ClassVar
@@ -15,24 +15,18 @@ from qherd.model.job import Job, JobState
 from qherd.model.observation import Observation, Scope
 from qherd.model.request import Action, Receipt
 from qherd.model.tasks import task_set
-from qherd.schedulers.base import Query, Scheduler
-from qherd.schedulers.parsing import RowMemo
+from qherd.schedulers.base import Query, Scheduler, version_query
+from qherd.schedulers.parsing import RowMemo, batches, task_count, tokens_in
 from qherd.schedulers.pbs_family import jobs, machines, qsub, reasons, values
 from qherd.schedulers.pbs_family.machines import Attributes
 from qherd.schedulers.pbs_family.privacy import PRIVACY
 from qherd.schedulers.pbs_family.table import Table
 
 _ACTIONS = {Action.CANCEL: "qdel", Action.HOLD: "qhold", Action.RELEASE: "qrls"}
-_IDS_A_COMMAND = 500
+IDS_A_COMMAND = 500
 _NO_SERVER = re.compile("(cannot|couldn't) connect to (default )?(server|cluster)", re.IGNORECASE)
 _CUT_ID = "`qstat -a` may have cut this id short, so qherd does not act on it"
 _CANNOT_RUN = (126, 127)
-
-
-def batches(ids: Iterable[str]) -> Iterator[list[str]]:
-    """Never an empty one, for which `qstat` would list everyone's jobs."""
-    unique = list(dict.fromkeys(ids))
-    return (unique[i : i + _IDS_A_COMMAND] for i in range(0, len(unique), _IDS_A_COMMAND))
 
 
 class PbsFamily(Scheduler):
@@ -90,11 +84,7 @@ class PbsFamily(Scheduler):
 
     @classmethod
     def identify(cls) -> Query[str | None]:
-        def parse(replies: list[Reply]) -> str | None:
-            found = re.search(cls.version_line, f"{replies[0].text}\n{replies[0].complaint}")
-            return found[1] if found else None
-
-        return Query([Command(("qstat", "--version"))], parse)
+        return version_query(cls.version_line, Command(("qstat", "--version")))
 
     def survey(self) -> Query[None]:
         """Some sites keep the server's settings to themselves, and polls do without them."""
@@ -185,7 +175,7 @@ class PbsFamily(Scheduler):
         if reply.status and not (complaints and all(re.search(absent, c) for c in complaints)):
             if self._is_light and not _NO_SERVER.search(reply.complaint):
                 return []
-            raise Reply(reply.status, b"", reply.stderr).failure("qstat")
+            raise reply.failure("qstat", is_private=True)
         return jobs.flatten(map(self._parse_row, self._rows(reply.stdout, None)))
 
     def part_id(self, parent: str, tasks: str) -> str:
@@ -214,7 +204,7 @@ class PbsFamily(Scheduler):
                 token: job.parent or job.id
                 for stdout in answers
                 for row in self._rows(stdout, self.user)
-                for token in wanted.intersection(self._submit_arguments(row).split("/"))
+                for token in tokens_in(self._submit_arguments(row), wanted)
                 for job in jobs.flatten([self._parse_row(row)])
                 if job.user == self.user
             }
@@ -230,12 +220,12 @@ class PbsFamily(Scheduler):
             if self._may_be_cut(job_id):
                 refused[job_id] = _CUT_ID
             # Torque would take the word `all` for every job.
-            elif not parts or (parts[2] and not values.task_count(parts[2])):
+            elif not parts or (parts[2] and not task_count(parts[2])):
                 refused[job_id] = "this is not the id of a job"
             else:
                 tasks = [values.with_tasks(job_id, str(t)) for t in sorted(task_set(parts[2]))]
                 asked_as |= dict.fromkeys(tasks or [job_id], job_id)
-        groups = list(batches(asked_as))
+        groups = list(batches(asked_as, IDS_A_COMMAND))
 
         def parse(replies: list[Reply]) -> dict[str, str]:
             complaints = dict(refused)

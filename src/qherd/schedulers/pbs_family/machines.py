@@ -5,17 +5,12 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from qherd.model.cluster import NodeStatus, Queue
-from qherd.schedulers.parsing import number
+from qherd.schedulers.parsing import number, why_closed
 from qherd.schedulers.pbs_family import values
 
 Attributes = Mapping[str, str]
 """With resources flattened, as in `resources_max.walltime`."""
 
-_CLOSED = {
-    (True, False): "enabled but not started: accepts jobs but starts none",
-    (False, True): "started but not enabled: starts queued jobs but accepts no new ones",
-    (False, False): "neither enabled nor started: neither accepts nor starts jobs",
-}
 _DOWN = {"down", "stale", "unresolvable"}
 _UNHEARD = {"state-unknown", "unknown", "initializing"}
 _ASLEEP = {"sleep", "provisioning", "wait-provisioning"}
@@ -40,7 +35,7 @@ def queue(cluster: str, name: str, attributes: Attributes, default: str | None) 
         name=name,
         up=enabled and started,
         native_state=",".join(words),
-        reason=_CLOSED.get((enabled, started)),
+        reason=why_closed(accepts=enabled, starts=started),
         default=name == default,
         max_time=values.seconds(attributes.get("resources_max.walltime")),
         max_nodes=number(attributes.get("resources_max.nodect")),

@@ -1,15 +1,13 @@
 """`qsub`: the options that both schedulers share, in scripts and arguments, and its answers."""
 
-import contextlib
 import getopt
 import re
-import shlex
 from collections.abc import Collection, Sequence
 
 from qherd.model.command import Reply
 from qherd.model.errors import Invalid
 from qherd.model.request import Options, Receipt, Submission, Verdict
-from qherd.schedulers.parsing import number, script_directives
+from qherd.schedulers.parsing import directive_words, number, script_directives, task_count
 from qherd.schedulers.pbs_family import values
 
 SET_FOR_EVERY_JOB = frozenset({"HOME", "LOGNAME", "SHELL", "USER"})
@@ -33,8 +31,7 @@ class Given:
         self.attributes: dict[str, str] = {}
         self.has_unknown_option = False
         for line in script_directives(script, "#PBS"):
-            with contextlib.suppress(ValueError):
-                self._read(shlex.split(line, comments=True), letters)
+            self._read(directive_words(line), letters)
         self._read(list(native), letters)
 
     def _read(self, words: list[str], letters: str) -> None:
@@ -69,7 +66,7 @@ class Given:
             memory=memory or None,
             nodes=nodes or None,
             time=values.seconds(self.resources.get("walltime")) or None,
-            array=array if values.task_count(array) else None,
+            array=array if task_count(array) else None,
             array_limit=number(limit or self.attributes.get("max_run_subjobs")) or None,
         )
 
@@ -131,10 +128,6 @@ def environment(
     ):
         return ["-V"]
     return ["-v", ",".join(submission.env)] if submission.env else []
-
-
-def megabytes(size: int) -> str:
-    return f"{-(-size >> 20)}mb"
 
 
 def read_receipt(reply: Reply) -> Receipt:

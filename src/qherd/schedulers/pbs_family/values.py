@@ -4,9 +4,8 @@ import re
 from functools import lru_cache
 
 from qherd.model.command import Command, Reply
-from qherd.model.errors import Invalid, SchedulerError
-from qherd.model.tasks import count_tasks
-from qherd.schedulers.parsing import unexpected
+from qherd.model.errors import SchedulerError
+from qherd.schedulers.parsing import PLAIN_ENVIRONMENT, unexpected
 
 JOB_ID = re.compile(r"(\d+)(?:\[([\d,:-]*)\])?((?:\.[\w.@:-]*)?)", re.ASCII)
 """The sequence number, the tasks (empty for a whole array) and the server's suffix."""
@@ -17,8 +16,7 @@ _WORD = 8
 
 
 def query(*argv: str, required: bool = False) -> Command:
-    """The commands print times in their own zone, and never name it."""
-    return Command(argv, {"TZ": "UTC", "LC_ALL": "C"}, required=required)
+    return Command(argv, PLAIN_ENVIRONMENT, required=required)
 
 
 def listing(reply: Reply) -> bytes:
@@ -33,10 +31,6 @@ def not_a_listing(program: str, stdout: bytes) -> SchedulerError:
     return unexpected(program, stdout.lstrip()[:60].partition(b"\n")[0])
 
 
-def release(version: str | None) -> tuple[int, ...] | None:
-    return tuple(map(int, re.findall(r"[0-9]{1,9}", version)[:3])) if version else None
-
-
 def sequence(job_id: str) -> str:
     """`12[3]` of `12[3].server`: the part that every command spells alike."""
     return job_id.partition(".")[0]
@@ -44,14 +38,6 @@ def sequence(job_id: str) -> str:
 
 def with_tasks(job_id: str, tasks: str) -> str:
     return re.sub(r"\[.*?\]", f"[{tasks}]", job_id, count=1)
-
-
-def task_count(tasks: str) -> int:
-    """Zero for what is not a set of tasks."""
-    try:
-        return count_tasks(tasks)
-    except Invalid:
-        return 0
 
 
 @lru_cache(maxsize=1024)

@@ -11,8 +11,8 @@ from qherd.model.command import Command, Reply
 from qherd.model.job import Job
 from qherd.model.observation import Observation, Scope
 from qherd.model.request import Action, Options, Receipt, Stream, Submission
-from qherd.schedulers.base import Query, Scheduler
-from qherd.schedulers.parsing import RowMemo, unexpected
+from qherd.schedulers.base import Query, Scheduler, version_query
+from qherd.schedulers.parsing import RowMemo, release, tokens_in, unexpected
 from qherd.schedulers.slurm import accounting, jobs, machines, output, reasons, submitting, values
 from qherd.schedulers.slurm.privacy import PRIVACY
 
@@ -58,11 +58,7 @@ class Slurm(Scheduler):
 
     @classmethod
     def identify(cls) -> Query[str | None]:
-        def parse(replies: list[Reply]) -> str | None:
-            found = re.search(r"(?m)^slurm\S* (\d+\.\d+\S*)", replies[0].text)
-            return found[1] if found else None
-
-        return Query([Command(("scontrol", "--version"))], parse)
+        return version_query(r"(?m)^slurm\S* (\d+\.\d+\S*)", Command(("scontrol", "--version")))
 
     def survey(self) -> Query[None]:
         def parse(replies: list[Reply]) -> None:
@@ -139,8 +135,7 @@ class Slurm(Scheduler):
     def find(self, tokens: Sequence[str], since: datetime) -> Query[dict[str, str]]:
         separator = values.new_separator()
         commands = [jobs.scripts_command(separator, self.user)]
-        release = tuple(map(int, re.findall(r"\d+", self.version or "")))
-        if self.accounting_lag and release >= _FIRST_WITH_SUBMIT_LINE:
+        if self.accounting_lag and release(self.version) >= _FIRST_WITH_SUBMIT_LINE:
             selection = (f"--user={self.user}", f"--starttime={since:%Y-%m-%dT%H:%M:%S}")
             search = accounting.sacct(separator, ["JobID", "SubmitLine"], *selection)
             # A database that is down must not hide what the queue shows.
@@ -154,7 +149,7 @@ class Slurm(Scheduler):
             return {
                 token: re.split("[_+]", job_id)[0]
                 for job_id, path in rows
-                for token in wanted.intersection(path.split("/"))
+                for token in tokens_in(path, wanted)
             }
 
         return Query(commands, parse)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from qherd.model.command import Command, Reply
 from qherd.model.job import ENDED, Job, JobState
-from qherd.schedulers.parsing import epoch, number, unexpected
+from qherd.schedulers.parsing import batches, epoch, number, unexpected
 from qherd.schedulers.slurm import values
 
 _FIELDS = (
@@ -34,8 +34,8 @@ def split_rows(reply: Reply, separator: str, width: int) -> list[list[str]]:
 def outcome_commands(separator: str, jobs: Sequence[Job]) -> list[Command]:
     ids = sorted({job.parent if job.parent and job.tasks > 1 else _plain_id(job) for job in jobs})
     return [
-        sacct(separator, _FIELDS, "--allusers", f"--jobs={','.join(ids[i : i + _IDS_A_COMMAND])}")
-        for i in range(0, len(ids), _IDS_A_COMMAND)
+        sacct(separator, _FIELDS, "--allusers", f"--jobs={','.join(batch)}")
+        for batch in batches(ids, _IDS_A_COMMAND)
     ]
 
 

@@ -8,7 +8,7 @@ from sys import intern
 
 from qherd.model.cluster import Node, NodeStatus, Queue
 from qherd.model.command import Command
-from qherd.schedulers.parsing import number, unexpected
+from qherd.schedulers.parsing import number, unexpected, why_closed
 from qherd.schedulers.slurm import values
 
 PARTITIONS = Command(
@@ -23,9 +23,9 @@ NODES = Command(
 )
 
 _CLOSED = {
-    "DOWN": "accepts jobs but starts none",
-    "DRAIN": "starts queued jobs but accepts no new ones",
-    "INACTIVE": "neither accepts nor starts jobs",
+    "DOWN": why_closed(accepts=True, starts=False),
+    "DRAIN": why_closed(accepts=False, starts=True),
+    "INACTIVE": why_closed(accepts=False, starts=False),
 }
 # Each begins with a capital, which is far quicker to look for than a space.
 _DRIFTING = [

@@ -1,9 +1,7 @@
 """`sbatch`: its options, on the command line and in scripts, and its answers."""
 
-import contextlib
 import posixpath
 import re
-import shlex
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -12,8 +10,13 @@ from qherd.model.command import Command, Reply
 from qherd.model.errors import Invalid
 from qherd.model.job import Job
 from qherd.model.request import Options, Receipt, Submission, Verdict
-from qherd.model.tasks import task_ranges
-from qherd.schedulers.parsing import number, script_directives
+from qherd.schedulers.parsing import (
+    directive_words,
+    megabytes,
+    number,
+    script_directives,
+    task_count,
+)
 from qherd.schedulers.slurm import values
 
 _LONG_NAMES = {
@@ -57,8 +60,7 @@ def given_options(script: str, native: Sequence[str]) -> dict[str, str]:
     for line in script_directives(script, "#SBATCH"):
         if line.strip() in ("hetjob", "packjob"):
             break
-        with contextlib.suppress(ValueError):
-            words += shlex.split(line, comments=True)
+        words += directive_words(line)
     words += native
     given = {}
     for word, following in zip(words, [*words[1:], ""], strict=False):
@@ -78,10 +80,6 @@ def directives(script: str, native: Sequence[str]) -> Options:
     per_cpu = values.memory_bytes(given.get("mem-per-cpu"))
     gpus = given.get("gpus-per-node") or (given.get("gpus", "") if nodes == 1 else "")
     array, _, limit = given.get("array", "").partition("%")
-    try:
-        task_ranges(array)
-    except Invalid:
-        array = ""
     return Options(
         name=given.get("job-name"),
         queue=given.get("partition"),
@@ -93,7 +91,7 @@ def directives(script: str, native: Sequence[str]) -> Options:
         memory=values.memory_bytes(given.get("mem")) or (per_cpu and per_cpu * cpus) or None,
         nodes=nodes or None,
         time=values.limit_seconds(given.get("time")) or None,
-        array=array or None,
+        array=array if task_count(array) else None,
         array_limit=number(limit) or None,
     )
 
@@ -117,7 +115,7 @@ def submit_command(submission: Submission, script_path: str) -> Command:
         "account": options.account,
         "cpus-per-task": options.cpus,
         "gres": options.gpus and f"gpu:{options.gpus}",
-        "mem": options.memory and f"{-(-options.memory >> 20)}M",
+        "mem": options.memory and f"{megabytes(options.memory)}M",
         "nodes": options.nodes,
         "time": options.time and -(-options.time // 60),
         "array": options.array and f"{options.array}%{options.array_limit or ''}".rstrip("%"),
@@ -149,7 +147,7 @@ def read_receipt(reply: Reply) -> Receipt:
     if len(ids) == 1:
         return Receipt(Verdict.ACCEPTED, ids.pop(), words)
     # A bare number, as from --parsable, could as well be a wrapper's chatter: the queue decides.
-    if ids or reply.status == 0 or 128 < reply.status < 255 or _UNCLEAR.search(said):
+    if ids or reply.status == 0 or reply.was_killed or _UNCLEAR.search(said):
         return Receipt(Verdict.UNCLEAR, words=words)
     if _NO_CONTROLLER.search(said):
         return Receipt(Verdict.NOT_SENT, words=words)

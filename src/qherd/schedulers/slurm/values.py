@@ -6,11 +6,10 @@ import string
 from functools import lru_cache
 from sys import intern
 
-from qherd.model.errors import Invalid
 from qherd.model.job import JobState
-from qherd.model.tasks import count_tasks
+from qherd.schedulers.parsing import PLAIN_ENVIRONMENT, number, task_count
 
-QUERY_ENVIRONMENT = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC", "LC_ALL": "C"}
+QUERY_ENVIRONMENT = PLAIN_ENVIRONMENT | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
 _WORDS = {
     JobState.PENDING: "PENDING REQUEUED REQUEUE_FED EXPEDITING",
@@ -43,10 +42,9 @@ def split_id(job_id: str) -> tuple[str | None, str | None, int] | None:
         return None, None, 1
     if not (match := _ID.fullmatch(job_id)):
         return None
-    try:
-        return intern(match[1]), match[2] or match[3], count_tasks(match[3]) if match[3] else 1
-    except Invalid:
-        return None
+    tasks = match[2] or match[3]
+    count = task_count(tasks) if tasks else 1
+    return (intern(match[1]), tasks, count) if count else None
 
 
 @lru_cache(maxsize=1024)
@@ -81,9 +79,11 @@ def gpu_count(gres: str) -> int:
 def exit_status(text: str, state: JobState) -> tuple[int | None, int | None]:
     """The exit code and signal in `3:0`, or in a wait status, which older squeues print."""
     code_text, colon, signal_text = text.partition(":")
-    if not (code_text.isdecimal() and (signal_text.isdecimal() or not colon)):
+    code, signal = number(code_text), number(signal_text) if colon else 0
+    if code is None or signal is None:
         return None, None
-    code, signal = (int(code_text), int(signal_text)) if colon else divmod(int(code_text), 256)
+    if not colon:
+        code, signal = divmod(code, 256)
     if code > 255 or signal & 127 > 64:
         return None, None
     # A zero means something only for a job that ran to its end.

@@ -13,7 +13,8 @@ from qherd.model.job import Job, JobState
 from qherd.model.observation import Observation, Scope
 from qherd.model.request import Options, Stream, Submission
 from qherd.schedulers.base import Query
-from qherd.schedulers.pbs_family import PbsFamily, batches, values
+from qherd.schedulers.parsing import batches
+from qherd.schedulers.pbs_family import IDS_A_COMMAND, PbsFamily, values
 from qherd.schedulers.torque import jobs, machines, markup, showq, submitting, tracing
 
 _LISTING = values.query("qstat", "-t", "-x", required=True)
@@ -88,7 +89,7 @@ class Torque(PbsFamily):
         traced = list(islice(chain.from_iterable(map(tracing.tasks, wanted)), _MOST_TRACED))
         kept = [
             values.query("qstat", "-t", "-x", *batch)
-            for batch in batches(job.parent or job.id for job in wanted)
+            for batch in batches((job.parent or job.id for job in wanted), IDS_A_COMMAND)
         ]
 
         def parse(replies: list[Reply]) -> list[Job]:

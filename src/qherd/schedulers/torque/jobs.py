@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from qherd.model.job import Job, JobState
-from qherd.schedulers.parsing import epoch, number
+from qherd.schedulers.parsing import epoch, number, task_count
 from qherd.schedulers.pbs_family import jobs, values
 from qherd.schedulers.pbs_family.jobs import Array, Resources, Status
 from qherd.schedulers.torque import markup, node_request
@@ -50,7 +50,7 @@ def parse_row(cluster: str, row: bytes) -> Job | Array:
         return job
     # An array's own row is all there is until the server has made its tasks.
     tasks = get("job_array_request", "").partition("%")[0]
-    if not (count := values.task_count(tasks)):
+    if not (count := task_count(tasks)):
         return Array(job.id, (job,))
     part = replace(job, id=values.with_tasks(job.id, tasks), array_tasks=tasks, tasks=count)
     return Array(job.id, (part,))

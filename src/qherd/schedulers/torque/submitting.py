@@ -7,7 +7,7 @@ from qherd.model.command import Command
 from qherd.model.errors import Invalid
 from qherd.model.request import Options, Submission
 from qherd.model.tasks import count_tasks, fold_tasks, task_set
-from qherd.schedulers.parsing import number
+from qherd.schedulers.parsing import megabytes, number, release
 from qherd.schedulers.pbs_family import qsub, values
 from qherd.schedulers.torque import node_request
 
@@ -57,7 +57,7 @@ def submit_command(submission: Submission, script_path: str, version: str | None
 
 def _refuse_mangled_values(submission: Submission, version: str | None) -> None:
     faults = {"a newline": r"\n", "a backslash": r"\\", "a leading space": r"\A +[^ ]"}
-    if (values.release(version) or _FIRST_TO_ESCAPE_VALUES) < _FIRST_TO_ESCAPE_VALUES:
+    if (release(version) or _FIRST_TO_ESCAPE_VALUES) < _FIRST_TO_ESCAPE_VALUES:
         faults["a comma or a quote"] = "[,'\"]"
     for name, value in submission.env.items():
         for fault, pattern in faults.items():
@@ -89,7 +89,7 @@ def _resources(options: Options, given: qsub.Given) -> list[str]:
         words += ["-l", f"nodes={own}"]
     if options.memory:
         nodes = sum(group.count for group in node_request.parse(own)) or 1
-        words += ["-l", f"mem={qsub.megabytes(options.memory * nodes)}"]
+        words += ["-l", f"mem={megabytes(options.memory * nodes)}mb"]
     return words
 
 
