@@ -155,7 +155,10 @@ class JobDiff:
             else:
                 untouched.append(row)
         for parent, rows in arrays.items():
-            source_of = sources[parent]
+            if not (source_of := sources.get(parent)):
+                for row in rows:
+                    self._follow(None, row)
+                continue
             old_rows = {row.id: row for row in source_of.values()}
             for row in rows:
                 moved: defaultdict[str | None, list[int]] = defaultdict(list)

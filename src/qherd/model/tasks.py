@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from qherd.model.errors import Invalid
 
+LARGEST_SET = 5_000_000
+"""More than Slurm's largest array. A set of tasks may be spelt out, so it must fit in memory."""
 _PART = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", re.ASCII)
 
 
@@ -15,6 +17,8 @@ def task_ranges(text: str) -> list[range]:
         if not match or int(match[2] or match[1]) < int(match[1]):
             raise Invalid(f"{text[:80]!r} is not a set of tasks; write one like 1-100 or 0-9:3,20")
         ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    if sum(map(len, ranges)) > LARGEST_SET:
+        raise Invalid(f"{text[:80]!r} is more than the limit of {LARGEST_SET:,} tasks")
     return ranges
 
 
@@ -25,7 +29,8 @@ def count_tasks(text: str) -> int:
 def task_set(text: str | None) -> set[int]:
     if not text:
         return set()
-    return {int(text)} if text.isdecimal() else set().union(*task_ranges(text))
+    is_one = text.isdecimal() and len(text) <= 10
+    return {int(text)} if is_one else set().union(*task_ranges(text))
 
 
 def fold_tasks(tasks: Iterable[int]) -> str:

@@ -102,7 +102,10 @@ class Scheduler(ABC):
     @classmethod
     @abstractmethod
     def directives(cls, script: str, native: Sequence[str] = ()) -> Options:
-        """What the script's own lines, then the native arguments, ask for. Never raises."""
+        """What the script's own lines, then the native arguments, ask for.
+
+        Raises `Invalid` only if they are too many.
+        """
 
     @abstractmethod
     def submit_command(self, submission: Submission, script_path: str) -> Command:

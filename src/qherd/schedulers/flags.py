@@ -1,17 +1,17 @@
 """Options in the style of `qsub` and `bsub`: a word with one dash, then its values."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
-from qherd.schedulers.parsing import directive_words
+from qherd.schedulers.parsing import option_words
 
 
 class Flags:
     """What a script's directives, and then the native arguments, say."""
 
-    def __init__(self, lines: Iterable[str], native: Sequence[str] = ()) -> None:
-        words = [word for line in lines for word in directive_words(line)]
+    def __init__(self, lines: Sequence[str], native: Sequence[str] = ()) -> None:
         self._given: list[list[str]] = []
-        for word in (*words, *native):
+        for word in chain.from_iterable(option_words(lines, native)):
             if word.startswith("-"):
                 self._given.append([word])
             elif self._given:

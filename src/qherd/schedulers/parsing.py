@@ -3,7 +3,7 @@
 import contextlib
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Generic, TypeVar
@@ -16,6 +16,8 @@ Row = TypeVar("Row", bytes, tuple[bytes, ...])
 MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
 PLAIN_ENVIRONMENT = {"TZ": "UTC", "LC_ALL": "C"}
 """For every query: the commands print times in their own zone, and never name it."""
+_MOST_OPTIONS = 5000
+_LONGEST_DIRECTIVES = 100_000
 _LAST_EPOCH = 2**32 - 3
 _from_timestamp = datetime.fromtimestamp
 
@@ -99,11 +101,24 @@ def why_closed(accepts: bool, starts: bool) -> str | None:
     )
 
 
-def directive_words(line: str) -> list[str]:
-    """None for a line whose quotes are not closed."""
-    with contextlib.suppress(ValueError):
-        return shlex.split(line, comments=True)
-    return []
+def option_words(directives: Sequence[str], native: Sequence[str]) -> list[list[str]]:
+    """The words of each directive whose quotes are closed, and then the native arguments.
+
+    Bounded, since `shlex` and `getopt` take quadratic time.
+    """
+    if len(directives) > _MOST_OPTIONS or sum(map(len, directives)) > _LONGEST_DIRECTIVES:
+        raise Invalid(
+            f"the script's directives exceed the limit of {_MOST_OPTIONS:,} lines "
+            f"or {_LONGEST_DIRECTIVES:,} characters"
+        )
+    groups = []
+    for line in directives:
+        with contextlib.suppress(ValueError):
+            groups.append(shlex.split(line, comments=True))
+    groups.append(list(native))
+    if sum(map(len, groups)) > _MOST_OPTIONS:
+        raise Invalid(f"the scheduler's options exceed the limit of {_MOST_OPTIONS:,} words")
+    return groups
 
 
 def script_directives(script: str, prefix: str) -> list[str]:

@@ -55,7 +55,7 @@ def parse_records(reply: Reply) -> list[Record]:
     blocks = re.split(r"\n=+(?=\n|$)", text)
     if len(blocks) > 1 and not blocks[0].strip():
         del blocks[0]
-    records = [dict(re.findall(r"(?m)^(\w+) +(.*\S)", block)) for block in blocks]
+    records = [dict(re.findall(r"(?m)^(\w+) ++(.*\S)", block)) for block in blocks]
     for record in records:
         if not record.keys() >= _NEEDED or None in (_code(record, "failed"), _code(record)):
             raise SchedulerError("qacct printed nothing, or something unexpected or cut short")

@@ -52,7 +52,7 @@ def parse_row(cluster: str, site: Site, row: bytes) -> Job:
     text = row.decode(errors="replace")
     fields = dict(_FIELD.findall(text))
     job_id, owner, letters = map(fields.get, ("JB_job_number", "JB_owner", "state"))
-    if not (job_id and job_id.isdecimal() and owner and letters):
+    if not (job_id and number(job_id) is not None and owner and letters):
         raise unexpected("qstat", text)
     tasks = fields.get("tasks") or None
     if not (count := task_count(tasks) if tasks else 1):

@@ -65,7 +65,7 @@ def parse_survey(reply: Reply) -> Site:
         raise reply.failure("qconf")
     text = reply.text
     consumables = dict(re.findall(r"(?m)^(\S+) +\S+ +[A-Z]+ +<= +[A-Z]+ +(YES|JOB|HOST) ", text))
-    flushes = dict(re.findall(r"(\w*flush_time)=([\d:]+)", text))
+    flushes = dict(re.findall(r"\b(\w*flush_time)=([\d:]+)", text))
     flush = values.seconds(flushes.get("accounting_flush_time", flushes.get("flush_time")))
     lag = (flush or (0 if flushes else _DEFAULT_FLUSH)) + _REPORT_DELAY
     limits = re.findall(r"(?ms)^qname +(\S+) *$.*?^h_rt +(\S+)", text)

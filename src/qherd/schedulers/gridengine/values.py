@@ -76,4 +76,4 @@ def seconds(text: str | None) -> int | None:
 
 
 def assignments(text: str) -> dict[str, str]:
-    return dict(re.findall(r"([\w.-]+)=([^,\s]*)", text))
+    return dict(re.findall(r"(?<![\w.-])([\w.-]+)=([^,\s]*)", text))

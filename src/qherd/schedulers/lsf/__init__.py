@@ -18,7 +18,7 @@ from qherd.schedulers.lsf.jobs import bjobs, decode_row, row_parser
 from qherd.schedulers.lsf.privacy import PRIVACY
 from qherd.schedulers.parsing import RowMemo, batches, release, unexpected
 
-_VERSION = r"(?m)^(?:IBM|Platform) .*?LSF\D*(\d+(?:\.\d+)+)"
+_VERSION = r"(?m)^(?:IBM|Platform) .{0,100}?LSF\D{0,100}(\d+(?:\.\d+)+)"
 _OLDEST_RELEASE = (10,)
 _ACTIONS = {Action.CANCEL: "bkill", Action.HOLD: "bstop", Action.RELEASE: "bresume"}
 # To these commands, job 0 means all of the user's jobs.

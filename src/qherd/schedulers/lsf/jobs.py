@@ -12,7 +12,7 @@ from msgspec import Struct
 from qherd.model.command import Command
 from qherd.model.job import ENDED, QUEUED, Job, JobState
 from qherd.schedulers.lsf import values
-from qherd.schedulers.parsing import number, unexpected
+from qherd.schedulers.parsing import number, task_count, unexpected
 
 TOKEN = re.compile(r" ?\bqherd:([0-9a-f]+)$")
 
@@ -108,7 +108,7 @@ def row_parser(cluster: str, owner: str, today: date) -> Callable[[bytes], Job]:
             raise unexpected("bjobs", record)
         if index is None and (suffix := _INDEX.search(name)):
             index = suffix[1]
-        task = index if index != "0" and index and index.isdecimal() else None
+        task = index if index and index.isdecimal() and index != "0" and task_count(index) else None
         state = ended_state(row.exit_reason) if word == "EXIT" else _STATES.get(word)
         queued, ended = state in QUEUED, state in ENDED
         started = None if queued else moment(row.start_time, tomorrow)

@@ -62,7 +62,7 @@ def directives(script: str, native: Sequence[str]) -> Options:
 
 
 def _assignments(requirement: str) -> dict[str, str]:
-    return dict(re.findall(r"(\w+) ?= ?([\w.]+)", requirement))
+    return dict(re.findall(r"\b(\w+) ?= ?([\w.]+)", requirement))
 
 
 def submit_command(submission: Submission, script_path: str) -> Command:

@@ -56,7 +56,7 @@ def records(program: str, reply: Reply) -> list[bytes]:
         raise reply.failure(program)
     try:
         answer = msgspec.json.decode(memoryview(reply.stdout)[max(start, 0) :], type=_Answer)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         raise unexpected(program, reply.stdout[-200:] or reply.stderr) from None
     if answer.command != program or answer.jobs not in (None, len(answer.records)):
         raise unexpected(program, reply.stdout[:200])

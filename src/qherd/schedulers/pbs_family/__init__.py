@@ -249,7 +249,7 @@ def _check_emptiness(before: Mapping[str, Attributes], after: Mapping[str, Attri
 
 def _complaints(program: str, ids: list[str], reply: Reply) -> dict[str, str]:
     """A complaint ends with the id, but for a few that name none."""
-    lines = re.findall(rf"(?m)^{program}: *(.*?)\s*$", reply.complaint)
+    lines = [line.strip() for line in re.findall(rf"(?m)^{program}:(.*)", reply.complaint)]
     if _NO_SERVER.search(reply.complaint) or (reply.status and not lines):
         raise reply.failure(program)
     by_sequence = {values.sequence(job_id): job_id for job_id in ids}

@@ -12,6 +12,7 @@ from msgspec import Struct
 from qherd.model.errors import SchedulerError
 from qherd.model.job import ENDED, QUEUED, Job, JobState
 from qherd.model.units import LONGEST_DURATION
+from qherd.schedulers.parsing import task_count
 from qherd.schedulers.pbs_family import reasons, values
 
 ATTRIBUTES = (
@@ -105,7 +106,7 @@ def build(
     """
     get = attributes.get
     letter, owner = get("job_state"), get("Job_Owner")
-    if not (parts := values.JOB_ID.fullmatch(job_id)):
+    if not (parts := values.JOB_ID.fullmatch(job_id)) or (parts[2] and not task_count(parts[2])):
         raise SchedulerError("qstat printed a job whose id is not one")
     if not (letter and owner):
         raise SchedulerError(f"qstat printed job {job_id} without its state or owner")

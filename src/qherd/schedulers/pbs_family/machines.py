@@ -21,7 +21,7 @@ def read_blocks(text: str, heading: str) -> dict[str, Attributes]:
     """Long values are wrapped mid-word, with a newline and a tab."""
     _, *pieces = re.split(rf"(?m)^{heading}: (\S+) *$", text.replace("\n\t", ""))
     return {
-        name: dict(reversed(re.findall(r"(?m)^ +(\S+) = (.*?) *$", block)))
+        name: dict(reversed(re.findall(r"(?m)^ +(\S+) = (.*[^ \n]|)", block)))
         for name, block in zip(pieces[::2], pieces[1::2], strict=True)
     }
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from qherd.model.command import Reply
 from qherd.model.errors import Invalid
 from qherd.model.request import Options, Receipt, Submission, Verdict
-from qherd.schedulers.parsing import directive_words, number, script_directives, task_count
+from qherd.schedulers.parsing import number, option_words, script_directives, task_count
 from qherd.schedulers.pbs_family import values
 
 SET_FOR_EVERY_JOB = frozenset({"HOME", "LOGNAME", "SHELL", "USER"})
@@ -30,9 +30,8 @@ class Given:
         """From `-l`, as `attributes` are from `-W`."""
         self.attributes: dict[str, str] = {}
         self.has_unknown_option = False
-        for line in script_directives(script, "#PBS"):
-            self._read(directive_words(line), letters)
-        self._read(list(native), letters)
+        for words in option_words(script_directives(script, "#PBS"), native):
+            self._read(words, letters)
 
     def _read(self, words: list[str], letters: str) -> None:
         try:

@@ -94,7 +94,7 @@ class Table:
     def _job(self, row: re.Match[str], job_id: str, user: str, queue: str) -> Job:
         letter, limit = row["letter"], _WHOLE_LIMIT.fullmatch(row["limit"])
         state = self._states.get(letter, JobState.UNKNOWN)
-        task = re.match(r"\d+\[(\d*)\]", job_id)
+        task = re.match(r"\d+\[([0-9]{0,10})\]", job_id)
         return Job(
             cluster=self._cluster,
             id=job_id,

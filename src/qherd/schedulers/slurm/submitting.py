@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from itertools import chain, takewhile
 
 from msgspec.structs import replace
 
@@ -11,9 +12,9 @@ from qherd.model.errors import Invalid
 from qherd.model.job import Job
 from qherd.model.request import Options, Receipt, Submission, Verdict
 from qherd.schedulers.parsing import (
-    directive_words,
     megabytes,
     number,
+    option_words,
     script_directives,
     task_count,
 )
@@ -56,12 +57,9 @@ _FULL = re.compile(r"(Max|Grp)Submit\w*|temporarily (unavailable|unable)|job que
 
 def given_options(script: str, native: Sequence[str]) -> dict[str, str]:
     """By long name, for the first component of the job."""
-    words: list[str] = []
-    for line in script_directives(script, "#SBATCH"):
-        if line.strip() in ("hetjob", "packjob"):
-            break
-        words += directive_words(line)
-    words += native
+    lines = script_directives(script, "#SBATCH")
+    own = list(takewhile(lambda line: line.strip() not in ("hetjob", "packjob"), lines))
+    words = list(chain.from_iterable(option_words(own, native)))
     given = {}
     for word, following in zip(words, [*words[1:], ""], strict=False):
         if word.startswith("--"):
