@@ -217,4 +217,5 @@ def test_a_node_goes_offline_and_comes_back(lab):
         driver.run(driver.backend.set_offline([lab.site.node], None))
         until(is_schedulable)
     kinds = [e.kind for e in lab.client.events("lab", kind="node") if e.subject == lab.site.node]
-    assert kinds == ["node.drained", "node.resumed"]
+    # Slurm takes a resumed node for silent until its next ping, and a poll may come before that.
+    assert kinds in (["node.drained", "node.resumed"], ["node.drained", "node.down", "node.up"])
