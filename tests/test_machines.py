@@ -52,16 +52,21 @@ def kinds(client, subject):
     return [event.kind for event in client.events(kind="node") if event.subject == subject]
 
 
+def with_awk(awk, tmp_path):
+    """An environment in which `awk` is that one."""
+    require_programs(awk)
+    (tmp_path / awk).mkdir()
+    (tmp_path / awk / "awk").symlink_to(which(awk))
+    return {"PATH": f"{tmp_path / awk}:{tmp_path}:{os.defpath}"}
+
+
 @pytest.mark.parametrize("awk", ["gawk", "mawk"])
 def test_the_probe_agrees_with_the_kernel_whatever_processes_are_called(awk, tmp_path, own):
-    if not which(awk):
-        pytest.skip(f"{awk} is not installed")
-    (tmp_path / "awk").symlink_to(which(awk))
     write_program(tmp_path / "nvidia-smi", "echo '81920, 512, [N/A], NVIDIA A100'")
     program = shutil.copy(which("sleep"), tmp_path / 'a) "b\\\n1 (c')
     words = [b"x\n1/status:Uid:\t7 \xff\x1b", "300"]
     odd = own(subprocess.Popen(words, executable=program, env={"PBS_JOBID": "12.server"}))
-    found = parse_report(shell(scripts.probe(), env={"PATH": f"{tmp_path}:{os.defpath}"}))
+    found = parse_report(shell(scripts.probe(), env=with_awk(awk, tmp_path)))
 
     rows = {row.pid: row for row in found.processes}
     row, real = rows[odd.pid], psutil.Process(odd.pid)
@@ -76,7 +81,7 @@ def test_the_probe_agrees_with_the_kernel_whatever_processes_are_called(awk, tmp
     assert found.addresses and found.cpus == psutil.cpu_count()
 
 
-def test_the_probe_reads_jobs_from_cgroups_and_ancestors(tmp_path):
+def test_the_probe_reads_jobs_from_cgroups_and_ancestors_alike_with_either_awk(tmp_path):
     cgroups = {
         2: "0::/system.slice/slurmstepd.scope/job_41/step_0/user/task_0",
         3: "4:memory:/slurm_n1/uid_1000/job_42/step_batch",
@@ -90,7 +95,7 @@ def test_the_probe_reads_jobs_from_cgroups_and_ancestors(tmp_path):
         shutil.copy(f"/proc/{name}", tmp_path)
     for pid in (*cgroups, *range(10, 16)):
         files = {
-            "stat": f"{pid} (p) S {pid - 1 if pid - 1 in titles else 1}" + " 0" * 30,
+            "stat": f"{pid} (p) S {pid - 1 if pid - 1 in titles else 1}" + f" {2**33}" * 30,
             "status": f"Uid:\t{0 if pid in (10, 12) else 1000}",
             "cgroup": cgroups.get(pid, "0::/"),
             "cmdline": titles.get(pid, "p") + "\0",
@@ -98,7 +103,10 @@ def test_the_probe_reads_jobs_from_cgroups_and_ancestors(tmp_path):
         (tmp_path / str(pid)).mkdir()
         for name, text in files.items():
             (tmp_path / str(pid) / name).write_text(text)
-    found = parse_report(shell(scripts.probe().replace("cd /proc", f"cd {tmp_path}")))
+    probe = scripts.probe().replace("cd /proc", f"cd {tmp_path}")
+    found, other = (parse_report(shell(probe, env=with_awk(a, tmp_path))) for a in ("gawk", "mawk"))
+    assert found == other
+    assert {row.start for row in found.processes} == {2**33}
     jobs = {row.pid: row.job for row in found.processes if row.job and row.uid}
     assert jobs == {2: "41", 3: "42", 4: "43", 5: "44", 6: "45", 11: "47", 13: "48"}
     assert not found.sees_all
