@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from itertools import filterfalse
 
 from msgspec.structs import replace
 
@@ -59,7 +60,8 @@ class JobDiff:
 
         changed = self._take_in(listed, known)
         is_any_missing = len(self.jobs) > len(self._listed)
-        vanished = [j for j in known.values() if j.id not in self._listed] if is_any_missing else []
+        missing = filterfalse(self._listed.__contains__, known) if is_any_missing else ()
+        vanished = [known[job_id] for job_id in missing]
         if not everyone:
             self._carry_over_others()
             vanished = [job for job in vanished if job.user == user]
@@ -184,7 +186,8 @@ class JobDiff:
 
     def _retire(self, vanished: list[Job]) -> None:
         expired = []
-        parents = {job.parent for job in self._listed.values()} if vanished else set()
+        is_any_expected = any(map(is_expected, vanished))
+        parents = {job.parent for job in self._listed.values()} if is_any_expected else set()
         for job in vanished:
             if job.state in ENDED:
                 since = self.unlisted_since[job.id] = self._old.unlisted_since.get(job.id, self._at)
@@ -197,8 +200,10 @@ class JobDiff:
         if not expired:
             return
         # One's own array is dropped whole or not at all, so that it can always be summed up.
-        expired_ids = {job.id for job in expired}
-        kept = {job.parent for job in self.jobs.values() if job.id not in expired_ids}
+        kept: set[str | None] = set()
+        if any(job.parent and job.user == self._user for job in expired):
+            expired_ids = {job.id for job in expired}
+            kept = {job.parent for job in self.jobs.values() if job.id not in expired_ids}
         for job in expired:
             if not (job.parent and job.parent in kept and job.user == self._user):
                 del self.unlisted_since[job.id]

@@ -163,16 +163,17 @@ class _Exchange:
         writer = asyncio.create_task(self._write(script, feed))
         complaints = asyncio.create_task(self._read_complaints())
         try:
-            tail = b""
-            while self._frame.end not in tail and (chunk := await self._read()):
-                tail = tail[-len(self._frame.end) :] + chunk
+            end, tail, has_ended = self._frame.end, b"", False
+            while not has_ended and (chunk := await self._read()):
+                has_ended = end in tail + chunk[: len(end)] or end in chunk
+                tail = (tail + chunk[-len(end) :])[-len(end) :]
                 yield chunk
-                if len(chunk) < READ_SIZE and self._frame.end not in tail:
+                if len(chunk) < READ_SIZE and not has_ended:
                     # Taking a large answer packet by packet would cost more than parsing it.
                     await asyncio.sleep(_GATHERING_PAUSE if len(chunk) >= 4096 else 0)
             async with asyncio.timeout(self._patience):
                 await complaints
-            self.is_whole = self._frame.end in tail and self._frame.end in self._stderr
+            self.is_whole = has_ended and end in self._stderr
             # Something that a profile started may keep the session open for ever.
             await at_most(0.5, self._process.wait())
         finally:

@@ -29,7 +29,8 @@ _CLOSED = {
 }
 # Each begins with a capital, which is far quicker to look for than a space.
 _DRIFTING = [
-    re.compile(key + rb"=\S*") for key in (b"CPULoad", b"FreeMem", b"CurrentWatts", b"AveWatts")
+    re.compile(figure)
+    for figure in (rb"CPULoad=\S*", rb"FreeMem=\S*", rb"CurrentWatts=\S*(?: AveWatts=\S*)?")
 ]
 _REASON = re.compile(r" Reason=(.*?)(?: \[[^\]]*@[^\]]*\]| Comment=| Extra=|$)")
 _DOWN = {"DOWN", "ERROR", "INVAL", "INVALID_REG"}
