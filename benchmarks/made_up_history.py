@@ -16,6 +16,7 @@ _DAY = 86_400
 
 def fill_history(home, queues, days, jobs_a_day, step=60):
     """Each queue's load follows the clock, and arrives at the figures that it has now."""
+    home.create()
     engine, end = open_database(home.database), now()
     for queue in queues:
         chance = random.Random(f"{queue.cluster} {queue.name}")

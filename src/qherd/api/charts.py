@@ -10,7 +10,6 @@ from qherd.api.common import Call, Clusters, Names, service_of
 from qherd.control.rights import check_sees
 from qherd.control.summaries.series import queue_charts, source_chart
 from qherd.control.summaries.waits import waits
-from qherd.model.errors import NotFound
 from qherd.model.summary import Chart, Waits
 from qherd.model.units import LONGEST_DURATION, now
 
@@ -18,20 +17,22 @@ _POINTS = 360
 _DAY = 86_400
 
 Span = Annotated[int, QueryParameter(ge=60, le=LONGEST_DURATION, description="Seconds until now.")]
+Points = Annotated[int, QueryParameter(ge=2, le=_POINTS)]
 Name = Annotated[str, QueryParameter()]
 
 
-@get("/page/queue-history", summary="Give a queue's figures over time", opt=VIEWERS)
-async def queue_history(request: Call, cluster: Name, queue: Name, span: Span = _DAY) -> Chart:
+@get("/page/queue-history", summary="Give a cluster's queues' figures over time", opt=VIEWERS)
+async def queue_history(
+    request: Call, cluster: Name, queue: Names = None, span: Span = _DAY, points: Points = _POINTS
+) -> dict[str, Chart]:
     service = service_of(request)
     [poller] = await service.fleet.select(visible(request, [cluster]))
-    state, found = poller.cluster, poller.snapshot.queues.get(queue)
-    if not found:
-        raise NotFound(f"{cluster} has no queue {queue!r}")
-    times, [series] = await service.journal.load(
-        lambda c: queue_charts(c, [state], [found], now().timestamp(), span, _POINTS)
+    poller.note_reader()
+    state, shown = poller.cluster, poller.snapshot.shown_queues
+    names = [own.name for own in shown if not queue or own.name in queue]
+    return await service.journal.load(
+        lambda connection: queue_charts(connection, state, names, now().timestamp(), span, points)
     )
-    return Chart(times, series)
 
 
 @get("/page/waits", summary="Sum up how long jobs waited to start", opt=VIEWERS)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from datetime import UTC, datetime
 from typing import Annotated
 
 from litestar import Response, get
@@ -26,19 +25,14 @@ from qherd.api.common import (
 from qherd.cache.ordering import sort_records
 from qherd.control.summaries.changes import follow_changes
 from qherd.control.summaries.nodes import chosen, node_maps, rooms
-from qherd.control.summaries.series import queue_charts
 from qherd.control.summaries.story import story
-from qherd.machines.view import trouble_first
+from qherd.machines.view import totals_of, trouble_first
 from qherd.model.cluster import Node
 from qherd.model.observation import Scope
 from qherd.model.principal import Role
-from qherd.model.summary import Choice, Condition, NodeMap, Overview, QueueSummary, Story
-from qherd.model.units import now
+from qherd.model.summary import Choice, Condition, NodeMaps, QueueRoom, Story
 from qherd.model.work import Work
 from qherd.store.charts import count_work
-
-_TREND_SPAN = 86_400
-_TREND_POINTS = 48
 
 Search = Annotated[str, QueryParameter(max_length=1000, description="Words to find, in any case.")]
 
@@ -64,7 +58,7 @@ async def choices(request: Call) -> list[Choice]:
     return [
         Choice(
             poller.name,
-            list(filter(poller.snapshot.shows, poller.snapshot.queues.values())),
+            poller.snapshot.shown_queues,
             may_submit=principal.role is not Role.VIEWER
             and poller.backend.runs_jobs
             and not service.rights.why_not_run(principal, poller.name),
@@ -73,27 +67,16 @@ async def choices(request: Call) -> list[Choice]:
     ]
 
 
-@get("/page/overview", summary="List queues with their room and the day's trend", opt=VIEWERS)
-async def overview(request: Call) -> Overview:
-    service = service_of(request)
-    pollers = await service.fleet.select(visible(request, None))
+@get("/page/queues", summary="List queues with the room that is left on their nodes", opt=VIEWERS)
+async def queue_rooms(request: Call, cluster: Clusters = None) -> list[QueueRoom]:
+    pollers = await service_of(request).fleet.select(visible(request, cluster))
     for poller in pollers:
         poller.note_reader()
-    clusters, snapshots = [p.cluster for p in pollers], {p.name: p.snapshot for p in pollers}
-    queues = [queue for s in snapshots.values() for queue in s.queues.values() if s.shows(queue)]
-    times, trends = await service.journal.load(
-        lambda c: queue_charts(c, clusters, queues, now().timestamp(), _TREND_SPAN, _TREND_POINTS)
-    )
-    summaries = [
-        QueueSummary(
-            queue=queue,
-            rooms=rooms(snapshots[queue.cluster]).get(queue.name),
-            running=trend["running"],
-            queued=trend["queued"],
-        )
-        for queue, trend in zip(queues, trends, strict=True)
+    return [
+        QueueRoom(queue, rooms(poller.snapshot).get(queue.name))
+        for poller in pollers
+        for queue in poller.snapshot.shown_queues
     ]
-    return Overview(datetime.fromtimestamp(times[0], UTC), summaries)
 
 
 @get("/page/jobs/{ref:str}", summary="Show a known job or work with its timeline", opt=VIEWERS)
@@ -102,9 +85,14 @@ async def job_story(request: Call, ref: FromPath[str]) -> Story:
 
 
 @get("/page/node-map", summary="Give every node's condition and load, in columns", opt=VIEWERS)
-async def node_map(request: Call, cluster: Clusters = None, queue: Names = None) -> list[NodeMap]:
-    found = await _nodes(request, cluster)
-    return await asyncio.to_thread(lambda: node_maps(chosen(found, queue or (), (), "")))
+async def node_map(request: Call, cluster: Clusters = None, queue: Names = None) -> NodeMaps:
+    machines = service_of(request).machines
+    found = chosen(await _nodes(request, cluster), queue or (), (), "")
+    if queue:
+        totals = await asyncio.to_thread(totals_of, found)
+    else:
+        totals = await machines.totals(visible(request, cluster), fresh=False)
+    return NodeMaps(totals, await asyncio.to_thread(node_maps, found))
 
 
 @get("/page/nodes", summary="Search nodes, those in trouble first", opt=VIEWERS)
@@ -150,7 +138,7 @@ async def holdings(request: Call, cluster: Clusters = None) -> list[Work]:
 ROUTES = (
     changes,
     choices,
-    overview,
+    queue_rooms,
     job_story,
     node_map,
     node_rows,

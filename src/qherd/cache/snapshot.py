@@ -50,6 +50,10 @@ class Snapshot:
         jobs = list(self.jobs.values())
         return jobs if self.watched is None else [job for job in jobs if self.shows(job)]
 
+    @property
+    def shown_queues(self) -> list[Queue]:
+        return list(filter(self.shows, self.queues.values()))
+
     @cached_property
     def own_jobs(self) -> list[Job]:
         return [job for job in self.shown_jobs if job.user == self.cluster.user]

@@ -150,5 +150,4 @@ class Views:
 
 
 def _queues(pollers: Sequence[Poller]) -> list[Queue]:
-    snapshots = (poller.snapshot for poller in pollers)
-    return [queue for s in snapshots for queue in s.queues.values() if s.shows(queue)]
+    return [queue for poller in pollers for queue in poller.snapshot.shown_queues]

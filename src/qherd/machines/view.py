@@ -120,3 +120,10 @@ class Tally:
                 for name in (*_SUMMED, "aliens")
             },
         )
+
+
+def totals_of(nodes: Iterable[Node]) -> NodeTotals:
+    tally = Tally()
+    for node in nodes:
+        tally.count(node, 1)
+    return tally.totals()

@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from qherd.model.cluster import Cluster, Queue
+from qherd.model.machine import NodeTotals
 from qherd.model.work import Detail
 
 Series = list[int | None]
@@ -35,17 +36,9 @@ class Room(Struct, frozen=True, array_like=True):
     nodes: int
 
 
-class QueueSummary(Struct, frozen=True, kw_only=True):
+class QueueRoom(Struct, frozen=True):
     queue: Queue
     rooms: list[Room] | None
-    running: Series
-    queued: Series
-
-
-class Overview(Struct, frozen=True):
-    since: datetime
-    """When the queues' series begin."""
-    queues: list[QueueSummary]
 
 
 class Chart(Struct, frozen=True):
@@ -94,6 +87,11 @@ class NodeMap(Struct, frozen=True, kw_only=True):
     cpus: Series
     memory: Series
     gpus: Series
+
+
+class NodeMaps(Struct, frozen=True):
+    totals: NodeTotals
+    maps: list[NodeMap]
 
 
 class Turn(Struct, frozen=True):

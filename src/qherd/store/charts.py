@@ -69,23 +69,23 @@ def first_sample_time(connection: Connection, cluster: str, queue: str) -> float
 
 
 def samples_in_force(
-    connection: Connection, queues: Sequence[tuple[str, str]], times: Sequence[float]
-) -> Iterator[list[QueueSample | None]]:
-    """For each cluster and queue, its sample at each of these evenly spaced times."""
+    connection: Connection, cluster: str, queues: Sequence[str], times: Sequence[float]
+) -> Iterator[tuple[str, list[QueueSample | None]]]:
+    """Each queue, and its sample at each of these evenly spaced times."""
     steps = select(literal_column("0", Integer).label("back")).cte(recursive=True)
     steps = steps.union_all(select(steps.c.back + 1).where(steps.c.back < len(times) - 1))
     columns, step = queue_samples.c, cast(times[1] - times[0], Double)
     latest = select(columns.body).where(
-        columns.cluster == bindparam("cluster"),
+        columns.cluster == cluster,
         columns.queue == bindparam("queue"),
         columns.at <= cast(times[-1], Double) - steps.c.back * step,
     )
     body = latest.order_by(columns.at.desc()).limit(1).correlate(steps).scalar_subquery()
     query = select(body).select_from(steps).order_by(steps.c.back.desc())
     decode = Decoder(QueueSample).decode
-    for cluster, queue in queues:
-        bodies = connection.scalars(query, {"cluster": cluster, "queue": queue})
-        yield [decode(found) if found else None for found in bodies]
+    for queue in queues:
+        bodies = connection.scalars(query, {"queue": queue})
+        yield queue, [decode(found) if found else None for found in bodies]
 
 
 def blind_spells(connection: Connection, cluster: str, since: float) -> list[tuple[float, float]]:

@@ -1,11 +1,11 @@
 """Queues and sources over time."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection
 
-from qherd.model.cluster import Cluster, ClusterStatus, Queue
+from qherd.model.cluster import Cluster, ClusterStatus
 from qherd.model.summary import Chart, Series
 from qherd.store import charts
 
@@ -21,22 +21,21 @@ def moments(first: float | None, end: float, span: float, count: int) -> list[fl
 
 def queue_charts(
     connection: Connection,
-    clusters: Iterable[Cluster],
-    queues: Sequence[Queue],
+    cluster: Cluster,
+    queues: Sequence[str],
     end: float,
     span: float,
     count: int,
-) -> tuple[list[float], list[dict[str, Series]]]:
-    """The times, and each queue's figures as they stood at those."""
-    names = [(queue.cluster, queue.name) for queue in queues]
-    firsts = (charts.first_sample_time(connection, *name) for name in names)
+) -> dict[str, Chart]:
+    """Each queue's figures as they stood at the same times."""
+    firsts = (charts.first_sample_time(connection, cluster.name, queue) for queue in queues)
     times = moments(min(filter(None, firsts), default=None), end, span, count)
-    blind = {cluster.name: set(_blind(connection, cluster, times)) for cluster in clusters}
-    series = []
-    for queue, found in zip(queues, charts.samples_in_force(connection, names, times), strict=True):
-        samples = [None if i in blind[queue.cluster] else s for i, s in enumerate(found)]
-        series.append({name: [getattr(s, name, None) for s in samples] for name in QUEUE_FIGURES})
-    return times, series
+    blind, made = set(_blind(connection, cluster, times)), {}
+    for queue, found in charts.samples_in_force(connection, cluster.name, queues, times):
+        samples = [None if index in blind else sample for index, sample in enumerate(found)]
+        series = {name: [getattr(s, name, None) for s in samples] for name in QUEUE_FIGURES}
+        made[queue] = Chart(times, series)
+    return made
 
 
 def source_chart(

@@ -1,11 +1,14 @@
-// What is in the submit form. It lasts as long as the tab, so that a refused job can be mended.
+// What is in the submit form. It lasts until signing out, so that a refused job can be mended.
 
+import { token } from "./session.js";
 import { store } from "./ui.js";
 
 export const TIME_UNITS = { minutes: 60, hours: 3600, days: 86_400 };
 export const SIZE_UNITS = { MB: 2 ** 20, GB: 2 ** 30, TB: 2 ** 40 };
 
-export const draft = store({ script: "#!/bin/bash\n", time_unit: "hours", memory_unit: "GB" });
+const BLANK = { script: "#!/bin/bash\n", time_unit: "hours", memory_unit: "GB" };
+
+export const draft = store(BLANK);
 
 /** The server makes one job for each key, so an unchanged form can be sent again safely. */
 export function edit(changes) {
@@ -15,6 +18,10 @@ export function edit(changes) {
 
 export const freshKey = () => edit({});
 freshKey();
+token.follow(() => {
+  draft.set(BLANK);
+  freshKey();
+});
 
 export function requestOf(values) {
   const text = (name) => values[name]?.trim() || undefined;

@@ -4,12 +4,15 @@ import { store } from "./ui.js";
 
 const KEY = "qherd theme";
 const system = matchMedia("(prefers-color-scheme: dark)");
+const colours = new Map();
 
+export const FONT = "Inter, system-ui, sans-serif";
 export const theme = store(null);
 
 function apply() {
   const name = localStorage.getItem(KEY) ?? (system.matches ? "dark" : "light");
   document.documentElement.dataset.theme = name;
+  colours.clear();
   theme.set(name);
 }
 
@@ -20,13 +23,15 @@ export function switchTheme() {
   apply();
 }
 
-/** What a colour of the style sheet is now, for a canvas. */
+/** What a colour of the style sheet is now, for a canvas. Finding out restyles the page. */
 export function colour(name) {
-  const probe = document.body.appendChild(document.createElement("i"));
-  probe.style.color = `var(--${name})`;
-  const { color } = getComputedStyle(probe);
-  probe.remove();
-  return color;
+  if (!colours.has(name)) {
+    const probe = document.body.appendChild(document.createElement("i"));
+    probe.style.color = `var(--${name})`;
+    colours.set(name, getComputedStyle(probe).color);
+    probe.remove();
+  }
+  return colours.get(name);
 }
 
 system.addEventListener("change", apply);

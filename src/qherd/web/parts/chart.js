@@ -1,7 +1,7 @@
 // Figures over time. Each line has its own dashes, and a gap is a time of which nothing is known.
 
 import { count, moment } from "../lib/format.js";
-import { colour, theme } from "../lib/theme.js";
+import { colour, FONT, theme } from "../lib/theme.js";
 import { html, useLayoutEffect, useRef, useSize, useStore } from "../lib/ui.js";
 import uPlot from "../vendor/uplot.js";
 
@@ -28,7 +28,7 @@ export function Chart({ chart, lines, format = count, steps = WHOLE_STEPS, heigh
 
 function options(labels, format, steps) {
   const [text, rule] = [colour("muted"), colour("line")];
-  const axis = { stroke: text, font: `11px ${getComputedStyle(document.body).fontFamily}`, ticks: { show: false } };
+  const axis = { stroke: text, font: `11px ${FONT}`, ticks: { show: false } };
   // With no pointer on the chart, the legend gives the latest values.
   const shown = (show) => (plot, value, series, index) =>
     show(index === null ? plot.data[series].at(-1) : value) ?? "?";

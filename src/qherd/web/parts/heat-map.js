@@ -1,13 +1,16 @@
 // One cell for each node. Load is a shade, and trouble is a mark.
 
-import { count } from "../lib/format.js";
+import { plural, sum } from "../lib/format.js";
 import { go, link } from "../lib/route.js";
-import { colour, theme } from "../lib/theme.js";
+import { localLast } from "../lib/states.js";
+import { colour, FONT, theme } from "../lib/theme.js";
 import { clamp, html, useLayoutEffect, useRef, useSize, useState, useStore } from "../lib/ui.js";
 import { Badge } from "./icons.js";
 
-const [SMALLEST, LARGEST] = [7, 28];
-const BEST_HEIGHT = 240;
+const [SMALLEST, LARGEST] = [7, 22];
+const BEST_HEIGHT = 200;
+const MOST_STACKED = 5;
+const [TILE_WIDTH, TILE_GAP] = [220, 20];
 const LABELS_WIDTH = 84;
 const SHADES = ["idle", "≤ 25%", "≤ 50%", "≤ 75%", "< 100%", "full"];
 const MARKS = ["down", "drained", "swapping", "aliens", "defined"];
@@ -21,7 +24,8 @@ function shadeOf(percent) {
 function painter(canvas, width, height, side) {
   [canvas.width, canvas.height] = [width, height].map((length) => Math.round(length * devicePixelRatio));
   Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
-  const pen = canvas.getContext("2d");
+  // The hint keeps a canvas off the GPU, where a hundred of them are slow to make.
+  const pen = canvas.getContext("2d", { willReadFrequently: true });
   pen.scale(devicePixelRatio, devicePixelRatio);
   const [ink, faint, bad, warn] = ["surface", "muted", "bad", "warn-fill"].map(colour);
   const fills = { ...SHADES.map((_, index) => colour(`heat-${index}`)), down: bad, drained: warn, swapping: warn, aliens: warn };
@@ -47,32 +51,46 @@ function painter(canvas, width, height, side) {
   return { pen, paint };
 }
 
-function layoutFor(nodes, width) {
-  const left = width > 600 && nodes * LARGEST > width ? LABELS_WIDTH : 0;
-  const pitch = clamp(Math.floor(Math.sqrt(((width - left) * BEST_HEIGHT) / nodes)), SMALLEST, LARGEST);
-  const across = Math.max(Math.floor((width - left) / pitch / 10) * 10, 10);
-  return { left, pitch, across, side: pitch - (pitch > 12 ? 2 : 1), down: Math.ceil(nodes / across) };
+function layoutFor(nodes, width, pitch) {
+  const left = width > 600 && nodes * pitch > width ? LABELS_WIDTH : 0;
+  const room = Math.max(Math.floor((width - left) / pitch), 1);
+  // Beside labels, rows of a round length make a node easier to find.
+  const across = left ? room - (room % 5) : room;
+  return { left, across, side: pitch - (pitch > 12 ? 2 : 1), down: Math.ceil(nodes / across) };
 }
 
-export function HeatMap({ map, figure }) {
-  const [holder, canvas] = [useRef(), useRef()];
+/** A node has the same size in every cluster. Many clusters stand side by side. */
+export function HeatMaps({ maps, figure }) {
+  const holder = useRef();
   const { width } = useSize(holder);
+  const nodes = sum(maps.map((map) => map.names.length));
+  const pitch = clamp(Math.floor(Math.sqrt((width * BEST_HEIGHT) / nodes)), SMALLEST, LARGEST);
+  const tiles = maps.length > MOST_STACKED ? Math.max(Math.floor(width / TILE_WIDTH), 1) : 1;
+  const widthOf = (map) => (map.names.length > 1000 ? width : Math.floor((width + TILE_GAP) / tiles) - TILE_GAP);
+  const draw = (map) => html`<${HeatMap} key=${map.cluster} map=${map} figure=${figure} width=${widthOf(map)} pitch=${pitch} />`;
+  return html`<div class="heat-maps">
+      <div ref=${holder} style=${{ columnGap: `${TILE_GAP}px` }}>${width > 0 && localLast(maps, "cluster").map(draw)}</div>
+    </div>
+    <${Legend} />`;
+}
+
+function HeatMap({ map, figure, width, pitch }) {
+  const canvas = useRef();
   const [pointed, setPointed] = useState(null);
   const total = map.names.length;
-  const { left, pitch, across, side, down } = layoutFor(total, width);
+  const { left, across, side, down } = layoutFor(total, width, pitch);
   const placeOf = (index) => [left + (index % across) * pitch, Math.floor(index / across) * pitch];
 
   useLayoutEffect(() => {
-    if (!width) return;
     const { pen, paint } = painter(canvas.current, width, down * pitch, side);
     map.conditions.forEach((condition, index) =>
       paint(condition === "up" ? shadeOf(map[figure][index]) : condition, ...placeOf(index)),
     );
-    Object.assign(pen, { fillStyle: colour("muted"), textBaseline: "top", font: `11px ${getComputedStyle(document.body).fontFamily}` });
+    Object.assign(pen, { fillStyle: colour("muted"), textBaseline: "top", font: `11px ${FONT}` });
     for (let row = 0; left && row * pitch + 11 <= down * pitch; row += Math.ceil(26 / pitch)) {
       pen.fillText(map.names[row * across].slice(0, 16), 0, row * pitch + Math.max(side - 11, 0) / 2, left - 8);
     }
-  }, [map, figure, width, useStore(theme)]);
+  }, [map, figure, width, pitch, useStore(theme)]);
 
   function indexAt({ offsetX, offsetY }) {
     const column = Math.floor((offsetX - left) / pitch);
@@ -90,15 +108,15 @@ export function HeatMap({ map, figure }) {
   }
   const [x, y] = placeOf(shown ?? 0);
   const use = (label, percent) => percent !== null && html`<span>${label} ${percent}%</span>`;
-  return html`<div class="heat-map">
+  return html`<div class="heat-map" style=${{ width: `${width}px` }}>
     <div class="readout" aria-live="polite">
       <strong>${map.cluster}</strong>
       ${shown === null
-        ? html`<span class="muted">${count(total)} ${total === 1 ? "node" : "nodes"}</span>`
+        ? html`<span class="muted">${plural(total, "node")}</span>`
         : html`<code>${map.names[shown]}</code><${Badge} state=${map.conditions[shown]} />
             ${use("CPUs", map.cpus[shown])}${use("Memory", map.memory[shown])}${use("GPUs", map.gpus[shown])}`}
     </div>
-    <div ref=${holder} class="cells">
+    <div class="cells">
       <canvas
         ref=${canvas}
         tabindex="0"
@@ -122,7 +140,7 @@ function Swatch({ look, children }) {
   return html`<li><canvas ref=${canvas} aria-hidden="true" />${children}</li>`;
 }
 
-export function Legend() {
+function Legend() {
   return html`<ul class="legend" aria-label="Legend">
     ${SHADES.map((label, shade) => html`<${Swatch} look=${shade}>${label}<//>`)}
     <${Swatch} look="unknown">none, or not known<//>

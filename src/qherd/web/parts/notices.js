@@ -3,13 +3,12 @@
 import { sentence, words } from "../lib/format.js";
 import { lostAt, status } from "../lib/live.js";
 import { link } from "../lib/route.js";
+import { stateOf } from "../lib/states.js";
 import { html, useRef, useStore } from "../lib/ui.js";
 import { Age, Ago, Notice } from "./bits.js";
 
 const MOST_NOTICES = 2;
-
-/** A cluster is stale with no error until its first poll ends. */
-export const stateOf = (cluster) => (cluster.status === "stale" && !cluster.error ? "connecting" : cluster.status);
+const MOST_NAMED = 6;
 
 export function Notices({ cluster: only }) {
   const [server, lost] = [useStore(status), useStore(lostAt)];
@@ -27,7 +26,8 @@ export function Notices({ cluster: only }) {
     troubled.length > MOST_NOTICES
       ? html`<${Notice}>
           <strong>The data of ${troubled.length} clusters is not current:</strong>
-          ${` ${troubled.map((cluster) => cluster.name).join(", ")}. `}<a href=${link("overview")}>The overview</a> says why.
+          ${` ${troubled.slice(0, MOST_NAMED).map((cluster) => cluster.name).join(", ")}`}
+          ${troubled.length > MOST_NAMED ? " and others. " : ". "}<a href=${link("overview")}>The overview</a> says why.
         <//>`
       : troubled.map((cluster) => html`<${Trouble} key=${cluster.name} cluster=${cluster} />`),
     server.has_config_error &&

@@ -6,7 +6,7 @@ import { html } from "../lib/ui.js";
 import { Card, Empty, orUnknown, Table } from "./bits.js";
 import { useChoices } from "./filters.js";
 
-const MOST_SHOWN = 6;
+const MOST_SHOWN = 5;
 
 export function Room({ queues, clusters, params }) {
   const choices = useChoices().data ?? [];
@@ -35,7 +35,7 @@ export function Room({ queues, clusters, params }) {
     { title: "Waiting", right: true, cell: (queue) => orUnknown(count(queue.queued)) },
     { title: "", right: true, cell: submit },
   ];
-  const note = found.length > MOST_SHOWN && `${MOST_SHOWN} of ${found.length} queues`;
+  const note = found.length > MOST_SHOWN && `Best of ${found.length} queues`;
   return html`<${Card} title="Room now" note=${note} controls=${[field("cpus", "CPUs", 1), field("gpus", "GPUs", 0)]}>
     ${found.length > 0
       ? html`<${Table} columns=${columns} rows=${found.slice(0, MOST_SHOWN)} />`

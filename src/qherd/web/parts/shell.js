@@ -5,13 +5,14 @@ import { useData } from "../lib/data.js";
 import { lostAt, status } from "../lib/live.js";
 import { link, route } from "../lib/route.js";
 import { maySubmit, me, setToken, token } from "../lib/session.js";
+import { localLast, stateOf, troubleFirst } from "../lib/states.js";
 import { switchTheme, theme } from "../lib/theme.js";
 import { html, useErrorBoundary, useLayoutEffect, useRef, useState, useStore } from "../lib/ui.js";
 import { Age, Empty, Heading, Progress } from "./bits.js";
 import { closeDialog, DialogHost, showError } from "./dialog.js";
 import { Badge, Icon } from "./icons.js";
 import { listenForKeys, showKeys } from "./keys.js";
-import { Notices, stateOf } from "./notices.js";
+import { Notices } from "./notices.js";
 
 const VIEWS = [
   { name: "overview", title: "Overview", key: "o" },
@@ -24,6 +25,7 @@ const VIEWS = [
   { name: "events", title: "Events", key: "e" },
 ];
 const SUBMIT = { name: "submit", title: "Submit", key: "u" };
+const MOST_CLUSTERS = 8;
 const loaded = new Map();
 
 export function App() {
@@ -76,6 +78,7 @@ function View({ file, ...props }) {
 
 function Sidebar({ current, views }) {
   const [server, lost] = [useStore(status), useStore(lostAt)];
+  const clusters = troubleFirst(localLast(server?.clusters ?? [], "name"));
   const otherTheme = useStore(theme) === "dark" ? "Light theme" : "Dark theme";
   const tool = (icon, label, onClick) =>
     html`<button class="quiet tool-${icon}" title=${label} aria-label=${label} onClick=${onClick}><${Icon} name=${icon} /></button>`;
@@ -100,7 +103,10 @@ function Sidebar({ current, views }) {
     </div>
     ${maySubmit() && html`<a class="button primary new" href=${link("submit")}><${Icon} name="plus" />Submit</a>`}
     <nav aria-label="Pages">${VIEWS.map(entry)}</nav>
-    <ul class="health" aria-label="Age of each cluster's data">${server?.clusters.map(health)}</ul>
+    <ul class="health" aria-label="Age of each cluster's data">
+      ${clusters.slice(0, MOST_CLUSTERS).map(health)}
+      ${clusters.length > MOST_CLUSTERS && html`<li><a href=${link("overview")}>All ${clusters.length} clusters</a></li>`}
+    </ul>
     <div class="account">
       <span class="who"><span class="clip">${me.get().name}</span><span class="muted">${me.get().role}</span></span>
       ${tool("keys", "Keys", () => showKeys(views))}${tool("theme", otherTheme, switchTheme)}${tool("leave", "Sign out", signOut)}

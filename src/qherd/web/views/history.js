@@ -39,7 +39,7 @@ function QueueCharts({ queue, span, isAlone }) {
   const chart = (title, lines) =>
     html`<div>
       <h3>${title}</h3>
-      <${Progress} of=${history} />${history.data && html`<${Chart} chart=${history.data} lines=${lines} height=${150} />`}
+      <${Progress} of=${history} />${history.data?.[queue.name] && html`<${Chart} chart=${history.data[queue.name]} lines=${lines} height=${150} />`}
     </div>`;
   return [
     chart(`${queue.cluster} / ${queue.name}`, { running: "Running", queued: "Waiting" }),

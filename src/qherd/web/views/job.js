@@ -47,18 +47,22 @@ export default function Job({ subject, params }) {
     ${state === "unsettled"
       ? html`<${Unsettled} work=${work} isOwn=${isOwn} />`
       : why && html`<${Notice} tone=${detail.ended ? "warn" : "wait"}>
-          ${(["waiting", ...QUEUED].some(isWaiting)) && html`<strong>Why it waits: </strong>`}${why}
+          ${(["waiting", ...QUEUED].some(isWaiting)) && html`<strong>${QUEUED.includes(state) || !isArray ? "Why it waits" : "Why tasks wait"}: </strong>`}${why}
         <//>`}
-    <div class="columns">
+    <div class="columns uneven">
       <div class="stack">
         <${Card} title="Timeline"><${Timeline} job=${job} work=${work} turns=${turns} state=${state} /><//>
         ${tasks > 1 && html`<${Tasks} job=${job} states=${states} />`}
+        ${hasRun && !isArray &&
+        (isOwn
+          ? html`<${Output} key=${params.stream} subject=${subject} stream=${params.stream} isLive=${!detail.ended} />`
+          : html`<${Empty} title="Its output is not yours to read." />`)}
+      </div>
+      <div class="stack">
+        ${job && html`<${Card} title="Job" note=${tasks > 1 && `As for ${job.id}`}><${Facts} of=${jobFacts(job)} /><//>`}
         ${work && html`<${Card} title="Work"><${Facts} of=${workFacts(work)} /><//>`}
       </div>
-      ${job && html`<${Card} title="Job" note=${tasks > 1 && `As for ${job.id}`}><${Facts} of=${jobFacts(job)} /><//>`}
-    </div>
-    ${isOwn && hasRun && !isArray &&
-    html`<${Output} key=${params.stream} subject=${subject} stream=${params.stream} isLive=${!detail.ended} />`}`;
+    </div>`;
 }
 
 function Tasks({ job, states }) {

@@ -7,7 +7,7 @@ import { allRows, SelectionBar } from "../parts/actions.js";
 import { Ago, Card, Empty, Heading, Meter, orUnknown, Progress, Stats } from "../parts/bits.js";
 import { Choose, ChooseCluster, ChooseQueue, named, Search, Switch } from "../parts/filters.js";
 import { CellLink, Grid, useRows, useSelection } from "../parts/grid.js";
-import { HeatMap, Legend } from "../parts/heat-map.js";
+import { HeatMaps } from "../parts/heat-map.js";
 import { Badge } from "../parts/icons.js";
 import { Aliens, conditionOf, DrainButton, hasScheduler, nodeRef, ResumeButton } from "../parts/node-actions.js";
 
@@ -34,8 +34,8 @@ const COLUMNS = [
 export default function Nodes({ params }) {
   const { cluster, queue, search, sort } = params;
   const filter = { cluster, queue, search, condition: params.condition?.split(",") };
-  const totals = useData("node-totals", { cluster }, ["nodes"], PAUSE).data;
-  const maps = useData("page/node-map", { cluster, queue }, ["nodes"], PAUSE);
+  const summary = useData("page/node-map", { cluster, queue }, ["nodes"], PAUSE);
+  const { totals, maps } = summary.data ?? {};
   const rows = useRows("page/nodes", { ...filter, sort }, ["nodes"]);
   const chosen = useSelection(nodeRef, queryString(filter), async () => (await allRows("page/nodes", filter))?.filter(hasScheduler));
   const selection = isAdministrator() ? { ...chosen, allows: hasScheduler } : null;
@@ -45,9 +45,8 @@ export default function Nodes({ params }) {
   return html`<${Heading} title="Nodes"><${ChooseCluster} /><${ChooseQueue} /><//>
     ${totals && html`<${Totals} totals=${totals} />`}
     <${Card} title="Map" note="Shaded by what jobs have been given" controls=${html`<${Switch} name="shade" label="Shade by" options=${FIGURES} />`}>
-      <${Progress} of=${maps} />
-      ${maps.data?.map((map) => html`<${HeatMap} key=${map.cluster} map=${map} figure=${figure} />`)}
-      ${maps.data && (maps.data.length ? html`<${Legend} />` : html`<${Empty} title="No nodes are known here." />`)}
+      <${Progress} of=${summary} />
+      ${maps && (maps.length ? html`<${HeatMaps} maps=${maps} figure=${figure} />` : html`<${Empty} title="No nodes are known here." />`)}
     <//>
     ${totals?.aliens > 0 && html`<${AllAliens} cluster=${cluster} />`}
     <div class="toolbar">

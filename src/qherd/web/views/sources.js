@@ -55,7 +55,7 @@ function Source({ source, span }) {
     title=${source.name}
     kind="source"
     note="Watches ${watch} · ${words(policy.kind)} policy · ${infrastructure.kind} nodes"
-    controls=${html`<${Badge} state=${state} />${isAdministrator() && html`<${Controls} source=${source} />`}`}
+    controls=${html`${source.settings.dry_run && html`<span class="tag">dry run only</span>`}<${Badge} state=${state} />${isAdministrator() && html`<${Controls} source=${source} />`}`}
   >
     ${source.paused && html`<${Notice}>${sentence(source.paused)}<//>`}
     ${source.frozen && html`<${Notice}><strong>It decides nothing just now: </strong>${source.frozen}<//>`}
