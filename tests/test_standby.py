@@ -2,32 +2,39 @@
 # ruff: noqa: F811
 
 import contextlib
+import http.server
 import itertools
+import json
 import shutil
 import signal
 import threading
 import urllib.request
 from collections import Counter
+from functools import partial
 
 import pytest
 
-from qherd import Client, Request
+from qherd import Client, Policy, Request
 from qherd.model.errors import QherdError
 from tests.conftest import running_qherd, write_program
 from tests.labs.daemons import free_ports, until
 from tests.labs.postgres import PASSWORD, postgres, postgres_url  # noqa: F401
+from tests.labs.relay import Relay
 
 
 class Pair:
     """Two homes with the same configuration. Their clients never start a server."""
 
-    def __init__(self, homes, url):
-        self.homes, self.url = homes, url
+    def __init__(self, homes, postgres):
+        self.homes, self._url = homes, postgres.new_database()
+        self._database = f":{postgres.port}/"
+        self.lines = {one: Relay(postgres.port) for one in homes}
         self.ports = dict(zip(homes, itertools.count(free_ports(2))))
 
     def configure(self, lease="10m", **tables):
         for one in self.homes:
-            one.configure(store={"url": self.url, "lease": lease}, **tables)
+            url = self._url.replace(self._database, f":{self.lines[one].port}/")
+            one.configure(store={"url": url, "lease": lease}, **tables)
 
     def start(self, one):
         one.start("--port", str(self.ports[one]))
@@ -44,19 +51,46 @@ class Pair:
     def leader(self):
         return until(lambda: next(filter(self.leads, self.homes), None))
 
+    def other(self, one):
+        return self.homes[one is self.homes[0]]
+
     def hand_over(self):
-        """Kills the leader, and starts it again once the other has taken over."""
-        (old := self.leader()).kill()
-        new = self.leader()
-        self.start(old)
-        return self.client(new)
+        with self.killed(old := self.leader()):
+            return self.client(self.other(old))
+
+    @contextlib.contextmanager
+    def killed(self, one):
+        """In each of these faults, the other leads on entry, and this one stands by on exit."""
+        one.kill()
+        until(lambda: self.leads(self.other(one)))
+        yield
+        self.start(one)
+
+    def frozen(self, one):
+        signalled = one.server.send_signal
+        return self._deposed(one, lambda on: signalled(signal.SIGSTOP if on else signal.SIGCONT))
+
+    def cut_off(self, one):
+        """From the database alone: it still reaches its clients and the cluster."""
+        return self._deposed(one, partial(setattr, self.lines[one], "is_cut"))
+
+    @contextlib.contextmanager
+    def _deposed(self, one, set_fault):
+        known = len(one.log)
+        set_fault(True)
+        until(lambda: self.leads(self.other(one)))
+        assert not self.leads(one)
+        yield
+        set_fault(False)
+        until(lambda: "standing by" in one.log[known:].partition("no longer leading")[2])
 
 
 @pytest.fixture
-def pair(postgres_url):
+def pair(postgres):
     with running_qherd() as first, running_qherd() as second:
-        yield Pair([first, second], postgres_url)
+        yield (pair := Pair([first, second], postgres))
         for one in (first, second):
+            pair.lines[one].close()
             if one.server:
                 one.kill()
             assert PASSWORD[:6] not in one.log
@@ -71,9 +105,10 @@ def test_takeovers_under_load_lose_and_repeat_nothing(pair, postgres, slurm, ssh
     sbatch = write_program(tmp_path / "sbatch", f'sleep 0.03; {shutil.which("sbatch")} "$@"')
     lab = sshd.settings | {"interval": "500ms", "commands": {"sbatch": sbatch}}
     pair.configure("6s", clusters={"lab": lab})
+    others = slurm.states().keys()
     for one in pair.homes:
         pair.start(one)
-    accepted, events, enough, over = {}, [], threading.Event(), threading.Event()
+    accepted, events, enough, over = [], [], threading.Event(), threading.Event()
 
     def persist(call):
         while not over.is_set():
@@ -81,12 +116,14 @@ def test_takeovers_under_load_lose_and_repeat_nothing(pair, postgres, slurm, ssh
                 return call(client)
         return None
 
-    def submit():
+    def submit(names):
+        batch = [Request(command=("true",), queue="maint", name=n, key=n) for n in names]
+        accepted.extend(persist(lambda client: client.submit_many(batch)) or ())
+
+    def keep_submitting():
+        numbers = itertools.count()
         while not enough.is_set():
-            names = [f"n{len(accepted) + n}" for n in range(4)]
-            batch = [Request(command=("true",), queue="maint", name=n, key=n) for n in names]
-            works = persist(lambda client, batch=batch: client.submit_many(batch))
-            accepted.update(zip(names, works or (), strict=False))
+            submit(f"n{next(numbers)}" for _ in range(4))
 
     def listen(client):
         for _, item in client.stream(after=events[-1].seq if events else 0):
@@ -105,24 +142,15 @@ def test_takeovers_under_load_lose_and_repeat_nothing(pair, postgres, slurm, ssh
         until(lambda: persist(lambda client: client.work(state="submitting")), pause=0.01)
         return leader
 
-    threads = [threading.Thread(target=task, daemon=True) for task in (submit, subscribe)]
+    threads = [threading.Thread(target=task, daemon=True) for task in (keep_submitting, subscribe)]
     for thread in threads:
         thread.start()
     try:
         progress()
-        (killed := sending()).kill()
-        progress()
-        pair.start(killed)
-
-        (frozen := sending()).server.send_signal(signal.SIGSTOP)
-        assert until(lambda: pair.leads(killed))
-        names = [f"meanwhile{n}" for n in range(4)]
-        batch = [Request(command=("true",), queue="maint", name=n, key=n) for n in names]
-        meanwhile = persist(lambda client: client.submit_many(batch))
-        frozen.server.send_signal(signal.SIGCONT)
-        until(lambda: "no longer leading" in frozen.log)
-        progress()
-
+        for fault in (pair.killed, pair.frozen, pair.cut_off):
+            with fault(sending()):
+                submit(f"{fault.__name__}{n}" for n in range(4))
+            progress()
         sending()
         with postgres.stopped():
             until(lambda: not any(map(pair.leads, pair.homes)))
@@ -140,11 +168,10 @@ def test_takeovers_under_load_lose_and_repeat_nothing(pair, postgres, slurm, ssh
     finally:
         enough.set()
         over.set()
-    jobs = sorted(
-        row.split() for row in slurm.run("squeue", "-ht", "all", "-o", "%j %i").splitlines()
-    )
+    rows = map(str.split, slurm.run("squeue", "-ht", "all", "-o", "%j %i").splitlines())
+    jobs = sorted(row for row in rows if row[-1] not in others)
     assert jobs == sorted([work.name, work.job] for work in works)
-    assert {w.name: w.id for w in works} == {w.name: w.id for w in (*accepted.values(), *meanwhile)}
+    assert {w.name: w.id for w in works} == {w.name: w.id for w in accepted}
     assert events[: len(stored)] == stored and [e.seq for e in stored] == [
         *range(1, len(stored) + 1)
     ]
@@ -153,13 +180,14 @@ def test_takeovers_under_load_lose_and_repeat_nothing(pair, postgres, slurm, ssh
     assert all(one.server.poll() is None for one in pair.homes)
 
 
-def test_a_leader_that_wakes_after_a_takeover_scales_nothing(pair, sshd, tmp_path):
+def test_two_servers_never_both_scale(pair, sshd, tmp_path):
     calls = tmp_path / "calls"
+    calls.touch()
     # Stopping fails, so whoever leads tries it again and again.
     command = write_program(tmp_path / "node", f"echo $PPID >> {calls}; exit 1")
     source = {
         "watch": "lab",
-        "cooldown": "200ms",
+        "cooldown": "20ms",
         "policy": {"kind": "load", "min": 1, "max": 1},
         "infrastructure": {"kind": "command", "start": [command], "stop": [command]},
     }
@@ -167,15 +195,86 @@ def test_a_leader_that_wakes_after_a_takeover_scales_nothing(pair, sshd, tmp_pat
     pair.configure("6s", clusters={"lab": lab}, sources={"burst": source})
     for one in pair.homes:
         pair.start(one)
-    until(lambda: calls.exists() and len(calls.read_text().split()) > 1)
-    old = pair.leader()
-    [new] = set(pair.homes) - {old}
-    old.server.send_signal(signal.SIGSTOP)
-    until(lambda: str(new.server.pid) in calls.read_text().split())
-    before = calls.read_text().split().count(str(old.server.pid))
-    old.server.send_signal(signal.SIGCONT)
-    until(lambda: "standing by" in old.log.partition("no longer leading")[2])
-    assert calls.read_text().split().count(str(old.server.pid)) == before
+
+    def turns():
+        return [int(pid) for pid, _ in itertools.groupby(calls.read_text().split())]
+
+    leaders = [pair.leader().server.pid]
+    until(turns)
+    for fault in (pair.frozen, pair.cut_off, pair.killed):
+        with fault(old := pair.leader()):
+            leaders.append(pair.other(old).server.pid)
+            until(lambda: len(turns()) >= len(leaders))
+    assert turns() == leaders
+
+
+def test_those_who_follow_ride_through_a_takeover_behind_a_proxy(pair, sshd, tmp_path):
+    pair.configure(clusters={"lab": sshd.settings | {"interval": "500ms"}})
+    old, new = pair.homes
+    client = pair.start(old)
+    pair.start(new)
+    token = client.add_token("follower", "administrator").secret
+    script = f"echo before; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo after"
+    work = client.submit(["sh", "-c", script], cluster="lab")
+    heard = []
+
+    class Ends(Policy):
+        events = ("job",)
+        on_state = on_job = heard.append
+
+    def ends():
+        return [event.subject for event in heard[1:] if event.kind == "job.ended"]
+
+    with contextlib.ExitStack() as stack:
+        proxies = [stack.enter_context(contextlib.closing(Relay(pair.ports[old]))) for _ in "1234"]
+        urls = [f"http://127.0.0.1:{proxy.port}" for proxy in proxies]
+
+        def follow(url, *args):
+            with (tmp_path / args[0]).open("w") as output:
+                env = {"QHERD_URL": url, "QHERD_TOKEN": token}
+                process = old.spawn(*args, env=env, stdout=output)
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+            return process
+
+        wait, logs = follow(urls[0], "wait", work.id), follow(urls[1], "logs", "-f", work.id)
+        follow(urls[2], "events", "--follow", "--json")
+        stack.callback((policy := Ends()).shutdown)
+        run = partial(policy.run, urls[3], token, retry_delay=0.2, tries=1000)
+        threading.Thread(target=run, daemon=True).start()
+        until(lambda: heard and (tmp_path / "logs").read_text())
+        until(lambda: client.events(kind="user.connected")[1:])
+        until(lambda: all(b"200 OK" in proxy.last_answer for proxy in proxies))
+        for proxy in proxies:
+            proxy.redirect(pair.ports[new])
+        until(lambda: all(b"503 Service" in proxy.last_answer for proxy in proxies))
+        old.kill()
+        (tmp_path / "go").touch()
+        assert (wait.wait(60), logs.wait(60)) == (0, 0)
+        until(lambda: "job.ended" in (tmp_path / "events").read_text() and ends())
+    assert (tmp_path / "logs").read_text() == "before\nafter\n"
+    assert ends() == [work.job]
+    numbers = [json.loads(line)["seq"] for line in (tmp_path / "events").read_text().splitlines()]
+    assert numbers == [*range(numbers[0], numbers[-1] + 1)]
+
+
+def test_a_submission_whose_answer_a_proxy_lost_is_repeated_with_its_key():
+    keys = []
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            keys.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))[0]["key"])
+            self.send_response(502 if len(keys) == 1 else 200)
+            self.end_headers()
+            self.wfile.write(b"[]")
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        Client(f"http://127.0.0.1:{proxy.server_port}", "x").submit_many(
+            [Request(command=("true",))]
+        )
+        proxy.shutdown()
+    assert keys == [keys[0]] * 2
 
 
 def test_what_lives_in_a_home_waits_for_that_home(pair, tmp_path):
@@ -264,7 +363,7 @@ def test_a_standby_says_so_and_waits_out_the_database(pair, postgres):
     pair.start(second)
     assert f"stands by: {leads}" in second.run("jobs", status=1).stderr
     assert "already running" in second.run("serve", status=75).stderr
-    second.client.stop()
+    second.run("stop")
     assert second.server.wait(30) == 0
 
     first.configure(store={"url": postgres.url("other")})

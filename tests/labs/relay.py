@@ -13,7 +13,10 @@ class Relay:
         self.port = self._listener.getsockname()[1]
         self._peers = {}
         self._abandoned = []
-        self._go_silent = threading.Event()
+        self.is_cut = False
+        """While it is, nothing passes, and nothing is refused."""
+        self.last_answer = b""
+        self._go_silent, self._hang_up = threading.Event(), threading.Event()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run)
         self._thread.start()
@@ -21,6 +24,11 @@ class Relay:
     def go_silent(self):
         """Open connections become half open; new ones work."""
         self._go_silent.set()
+
+    def redirect(self, target_port):
+        """Open connections are closed."""
+        self._target = ("127.0.0.1", target_port)
+        self._hang_up.set()
 
     def close(self):
         self._closing.set()
@@ -34,17 +42,33 @@ class Relay:
                 self._abandoned += self._peers
                 self._peers = {}
                 self._go_silent.clear()
+            if self._hang_up.is_set():
+                self._hang_up.clear()
+                while self._peers:
+                    self._peers.popitem()[0].close()
+            if self.is_cut:
+                self._closing.wait(0.05)
+                continue
             for end in select.select([self._listener, *self._peers], [], [], 0.05)[0]:
                 if end is self._listener:
-                    near, far = end.accept()[0], socket.create_connection(self._target)
-                    self._peers |= {near: far, far: near}
+                    self._join(end.accept()[0])
                 elif end in self._peers:
                     self._forward(end)
+
+    def _join(self, near):
+        try:
+            far = socket.create_connection(self._target)
+        except OSError:
+            near.close()
+        else:
+            self._peers |= {near: far, far: near}
 
     def _forward(self, end):
         with contextlib.suppress(OSError):
             if data := end.recv(1 << 16):
                 self._peers[end].sendall(data)
+                if data.startswith(b"HTTP/"):
+                    self.last_answer = data
                 return
         other = self._peers.pop(end)
         del self._peers[other]

@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import socket
+import ssl
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -28,6 +29,7 @@ _ERRORS = {
         errors.NotFound,
         errors.Conflict,
         errors.ClusterError,
+        errors.NotServing,
     )
 }
 
@@ -53,6 +55,7 @@ class Connection:
         if self.url and not (self._token.isascii() and self._token.isprintable() and self._token):
             raise errors.Unauthorized(f"{self.url} needs a token; set QHERD_TOKEN")
         self.home = None if self.url else home or Home()
+        self.has_been_served = False
         self._idle: list[HTTPConnection] = []
         self._in_use: set[socket.socket] = set()
         self._lock = threading.Lock()
@@ -72,9 +75,11 @@ class Connection:
         kind: type[Answer],
         query: Mapping[str, object] | None = None,
         body: object = None,
+        *,
+        silence: float | None = None,
     ) -> Answer:
         payload = None if body is None else _encoded(body)
-        with self.open(method, path, query, payload) as response:
+        with self.open(method, path, query, payload, silence=silence) as response:
             return msgspec.json.decode(response.read(), type=kind)
 
     @contextlib.contextmanager
@@ -102,9 +107,10 @@ class Connection:
             response = link.getresponse()
             if response.status >= 300:
                 raise _error(response)
+            self.has_been_served = True
             yield response
             is_reusable = response.isclosed() and link.sock is not None
-        except (HTTPException, ConnectionError, TimeoutError) as error:
+        except (HTTPException, ConnectionError, TimeoutError, ssl.SSLError) as error:
             raise errors.ConnectionBroken(
                 f"the connection to the server broke: {error!r}"
             ) from error
@@ -198,5 +204,7 @@ def _error(response: HTTPResponse) -> QherdError:
     try:
         detail = msgspec.json.decode(response.read(), type=dict[str, object])["detail"]
     except (msgspec.DecodeError, KeyError):
-        return ServerUnavailable(f"the server answered {response.status} {response.reason}")
+        # A proxy says these when it has lost the server, which may have had the request by then.
+        kind = errors.ConnectionBroken if response.status in (502, 504) else ServerUnavailable
+        return kind(f"the server answered {response.status} {response.reason}")
     return _ERRORS.get(response.status, QherdError)(detail)

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from qherd.client.output import OutputCursor
-from qherd.client.watching import Listing, Names, Record, Watching, segment
+from qherd.client.watching import SILENCE, Listing, Names, Record, Watching, segment
 from qherd.model.errors import Conflict, ConnectionBroken, Invalid, NotFound
 from qherd.model.observation import Excerpt
 from qherd.model.request import LARGEST_SCRIPT, Action, Caller, Request, Stream
@@ -149,7 +150,11 @@ class Submitting(Watching):
 
     def lookup(self, refs: Refs, wait: float = 0) -> list[Detail]:
         """With `wait`, and none of them ended, returns when any changes or the time is up."""
-        return self._post("/lookup", list[Detail], Lookup(_refs(refs), wait))
+        body = Lookup(_refs(refs), wait)
+        # A frozen server would never answer. A first lookup may have to ask a slow cluster.
+        silence = wait + SILENCE if wait else None
+        call = partial(self.connection.call, "POST", "/lookup", list[Detail], body=body)
+        return self._persisting(partial(call, silence=silence), only_reads=True)
 
     def wait(
         self,
@@ -180,7 +185,7 @@ class Submitting(Watching):
                 size, start = response.getheader("X-Size"), response.getheader("X-Offset", 0)
                 return Excerpt(int(start), response.read(), None if size is None else int(size))
 
-        return self._persisting(read)
+        return self._persisting(read, only_reads=True)
 
     def logs(
         self, ref: str | Work, *, follow: bool = False, offset: int = 0, stream: Stream = "stdout"
@@ -210,7 +215,8 @@ class Submitting(Watching):
             yield detail
 
     def _post(self, path: str, kind: type[Record], body: object) -> Record:
-        return self._persisting(lambda: self.connection.call("POST", path, kind, body=body))
+        call = partial(self.connection.call, "POST", path, kind, body=body)
+        return self._persisting(call, only_reads=False)
 
     def _caller(self) -> Caller | None:
         if not self.connection.is_on_this_machine:

@@ -12,7 +12,7 @@ import msgspec
 from qherd.client.connection import Connection
 from qherd.home import Home
 from qherd.model.cluster import Check, Cluster, NewCluster, Node, Queue, QueueSample, ServerInfo
-from qherd.model.errors import ConnectionBroken, ServerUnavailable
+from qherd.model.errors import ConnectionBroken, NotServing, ServerUnavailable
 from qherd.model.event import Event, State
 from qherd.model.job import Job
 from qherd.model.work import Detail
@@ -21,7 +21,8 @@ Record = TypeVar("Record")
 Names = str | Sequence[str] | None
 
 _RECONNECT_PAUSE = 1.0
-_STREAM_SILENCE = 60.0
+SILENCE = 60.0
+"""A server that owes an answer and says nothing for this long is taken to be lost."""
 _STOP_PATIENCE = 30.0
 
 
@@ -119,7 +120,7 @@ class Watching:
     ) -> Iterator[tuple[int | None, State | Event | None]]:
         """One connection's messages: the position after each, and what it holds, if anything."""
         query = {"cluster": cluster, "kind": kind, "after": after}
-        with self.connection.open("GET", "/events/stream", query, silence=_STREAM_SILENCE) as lines:
+        with self.connection.open("GET", "/events/stream", query, silence=SILENCE) as lines:
             fields: dict[bytes, bytes] = {}
             for line in lines:
                 if line != b"\n":
@@ -159,12 +160,12 @@ class Watching:
         return self.connection.call("GET", "/server", ServerInfo)
 
     def is_running(self) -> bool:
-        """Never starts a server."""
+        """Never starts a server. One that stands by is running."""
         try:
             with self.connection.open("GET", "/server", start=False) as response:
                 return bool(response.read())
-        except ServerUnavailable:
-            return False
+        except ServerUnavailable as error:
+            return isinstance(error, NotServing)
 
     def stop(self, *, keep_logins: bool = False) -> None:
         """For this user's own server, returns once it has let go of its files."""
@@ -187,14 +188,17 @@ class Watching:
         found.seq = int(seq) if (seq := response.getheader("X-Last-Seq")) else None
         return found
 
-    def _persisting(self, call: Callable[[], Record]) -> Record:
-        """Repeats a call that is safe to repeat, if the connection breaks under it."""
-        deadline = None
+    def _persisting(self, call: Callable[[], Record], *, only_reads: bool) -> Record:
+        """Repeats a call that is safe to repeat, if the connection breaks under it.
+
+        One that `only_reads` also waits for a server that has answered before, as in a takeover.
+        """
+        deadline, is_patient = None, only_reads and self.connection.has_been_served
         while True:
             try:
                 return call()
             except ServerUnavailable as error:
-                if deadline is None and not isinstance(error, ConnectionBroken):
+                if not (deadline or is_patient or isinstance(error, ConnectionBroken)):
                     raise
                 deadline = deadline or time.monotonic() + self._patience
                 if time.monotonic() > deadline:

@@ -39,6 +39,12 @@ class ConnectionBroken(ServerUnavailable):
     """The server may or may not have carried out the request."""
 
 
+class NotServing(ServerUnavailable):
+    """The server answered that it stands by, or cannot use its store."""
+
+    http_status = 503
+
+
 class ClusterError(QherdError):
     """Talking to a cluster failed, which says nothing about its jobs."""
 
