@@ -6,6 +6,7 @@ import pkgutil
 import random
 import threading
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from importlib import import_module
 
 import pytest
@@ -14,6 +15,7 @@ from alembic.migration import MigrationContext
 from msgspec.json import encode
 from msgspec.structs import replace
 from sqlalchemy import select
+from sqlalchemy.event import listen
 
 import qherd.store
 from qherd.config import Retention
@@ -38,7 +40,8 @@ from tests.labs.postgres import postgres  # noqa: F401
 KINDS = ["sqlite", "postgresql"]
 AT = datetime(2027, 1, 1, tzinfo=UTC)
 LAB = Cluster(name="lab")
-AWKWARD = ["a\0b", "a", "", "'; --%s ?", "é🐑", random.Random(1).randbytes(5000).hex()]
+WIDE = "".join(map(chr, random.Random(1).sample(range(0x10000, 0x20000), 120)))
+AWKWARD = ["a\0b", "a", "", "'; --%s ?", "é🐑", WIDE, random.Random(1).randbytes(5000).hex()]
 
 
 @pytest.fixture
@@ -194,6 +197,76 @@ def test_history_is_filtered_and_paged_alike(engine, reader):
     write(engine, ended=parts)
     assert reader.ended_parts("lab", "9") == parts[::-1]
     assert [found.exit_code for found in reader.ended_parts("lab", "3")] == [4]
+
+
+def test_pages_of_several_users_are_those_of_the_whole_list(engine, reader):
+    chance = random.Random(0)
+    users = chance.choices(["ann", "bob", "cy", "di"], [20, 5, 1, 5], k=200)
+    write(engine, ended=[job(n, chance.randrange(30), user=user) for n, user in enumerate(users)])
+    everyones = reader.ended_jobs(Page(), accounts=None)
+    wanted = [one for one in everyones if one.user != "di"]
+    for limit, offset in ((0, 0), (1, 0), (7, 3), (30, 100), (2**53, 2**53), (500, 0)):
+        page = reader.ended_jobs(Page(limit, offset), accounts=None, user=["ann", "bob", "cy"])
+        assert page == wanted[offset : offset + limit]
+
+
+def test_sqlite_reads_a_page_without_going_through_the_rest(new_store):
+    engine, rows, steps = new_store("sqlite"), range(1, 5000), []
+    reader, page = Reader(engine), Page(5)
+    done = {"cluster": "lab", "state": WorkState.FAILED, "ended_at": AT}
+    write(engine, orders=[order(n, cluster="lab", job=str(n)) for n in rows])
+    write(
+        engine,
+        ended=[job(n, n // 2000, user="ab"[n % 2], queue="q") for n in rows],
+        orders=[order(n, job=str(n), key=str(n), **done) for n in rows],
+        events=list(map(event, rows)),
+        samples=list(map(sample, rows)),
+    )
+    write(engine, ended=[job(f"{n}_1", n, user="ab"[n % 2], parent=f"p{n}") for n in range(40)])
+    engine.dispose()
+    listen(engine, "connect", lambda raw, _: raw.set_progress_handler(lambda: steps.append(1), 1))
+    lab, history = {"cluster": ["lab"]}, partial(reader.ended_jobs, page, accounts=None)
+    for ask in (
+        partial(history, accounts={"lab": "a"}, **lab),
+        partial(history, accounts={"lab": "a"}, owner="nobody"),
+        partial(history, accounts={"lab": "a"}, owner="ann"),
+        partial(history, queue=["q"], state=["completed", "failed"], **lab),
+        partial(history, user=["a", "b"], **lab),
+        partial(history, user=["x", "y"]),
+        partial(reader.ended_parts, "lab", "7"),
+        partial(reader.events, after=None, through=9999, limit=5, clusters=["lab"]),
+        partial(reader.queue_samples, page, None, **lab),
+        partial(reader.work, page, **lab),
+        partial(reader.work, page, state=["running", "pending"], **lab),
+        partial(reader.work_with, "job", ["7"], owner=["ann"], **lab),
+        partial(reader.work_with, "key", ["7"]),
+        partial(reader.work, page, kind=["service"], **lab),
+        reader.orders,
+        partial(write, engine, ended=[job(7)], orders=[replace(order(9), seen=job(8))]),
+    ):
+        steps.clear()
+        ask()
+        assert 0 < len(steps) < len(rows), ask
+
+
+def test_an_ended_job_is_known_by_the_work_that_made_it(engine, reader):
+    def made(number, owner, seen, **fields):
+        work = order(number, owner=owner, cluster="lab", job=seen.parent or seen.id, **fields)
+        return replace(work, seen=seen)
+
+    def owned(owner):
+        found = reader.ended_jobs(Page(), accounts=None, owner=owner)
+        return sorted((job.id, (job.ended_at - AT).seconds // 60) for job in found)
+
+    task = job("2_1", parent="2")
+    write(engine, orders=[made(1, "one", job(1)), made(2, "two", task)])
+    write(engine, ended=[job(1), task, job(1, cluster="other"), job(3), job(3, 60)])
+    write(engine, orders=[made(1, "one", job(1), ended_at=AT)])
+    # A better record of the first, then another's job with the same id.
+    write(engine, ended=[job(1, exit_code=0), job(1, 90)])
+    # It learns its job's id only after that has ended.
+    write(engine, orders=[made(3, "two", job(3, 61))])
+    assert (owned("one"), owned("two")) == ([("1", 0)], [("2_1", 0), ("3", 60)])
 
 
 def test_samples_and_sources(engine, reader):

@@ -128,6 +128,7 @@ async def job_history(
 ) -> list[Job]:
     wanted = JobFilter(
         everyone=everyone,
+        owner=own_work_only(request.user),
         users=tuple(user or ()),
         states=job_states(states or ()),
         queues=tuple(queue or ()),

@@ -1,17 +1,13 @@
 """Telling whether two records are of one job, and what happened between them."""
 
 from collections.abc import Callable, Collection
-from datetime import timedelta
 
 from msgspec.structs import replace
 
-from qherd.model.job import ENDED, QUEUED, STARTED, Job, JobState
+from qherd.model.job import CLOCK_SLACK, ENDED, QUEUED, STARTED, Job, JobState
 from qherd.model.tasks import fold_tasks
 
 PartId = Callable[[str, str], str]
-
-# As far as a controller's clock can be from its login node's before authentication fails.
-_CLOCK_SLACK = timedelta(minutes=5)
 
 
 def is_expected(job: Job) -> bool:
@@ -25,7 +21,7 @@ def is_same_job(known: Job, seen: Job) -> bool:
         return False
     before, after = known.submitted_at, seen.submitted_at
     if is_expected(known) and before and after:
-        return after >= before - _CLOCK_SLACK
+        return after >= before - CLOCK_SLACK
     if before and before == after:
         return True
     alive_at = before or known.started_at

@@ -16,15 +16,14 @@ from qherd.model.errors import Invalid
 from qherd.model.event import State
 from qherd.model.job import Job
 from qherd.model.observation import Scope
-from qherd.model.work import Work, WorkState
+from qherd.model.work import WORK_ENDS, Work, WorkState
 from qherd.store.database import StoreError
 from qherd.store.reader import Page
 
 _TRIES_TO_STORE = 100
-_WORK_ENDS = {"refused", "failed", "timeout", "cancelled", "gone", "completed"}
 _WORK_GROUPS: dict[str, set[str]] = {
-    "active": {state.value for state in WorkState} - _WORK_ENDS,
-    "ended": _WORK_ENDS,
+    "active": {state.value for state in WorkState} - WORK_ENDS,
+    "ended": WORK_ENDS,
     **{state.value: {state.value} for state in WorkState},
 }
 
@@ -111,6 +110,7 @@ class Views:
             accounts=None if others_too else accounts,
             since=since,
             cluster=names,
+            owner=None if others_too else wanted.owner,
             user=wanted.users,
             state=[state.value for state in wanted.states],
             queue=wanted.queues,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 
 from msgspec import Struct
@@ -26,6 +26,8 @@ QUEUED = frozenset({JobState.PENDING, JobState.HELD})
 STARTED = frozenset({JobState.RUNNING, JobState.FINISHING, JobState.SUSPENDED})
 ACTIVE = QUEUED | STARTED | {JobState.UNKNOWN}
 ENDED = frozenset(JobState) - ACTIVE
+CLOCK_SLACK = timedelta(minutes=5)
+"""As far as a controller's clock can be from its login node's before authentication fails."""
 
 
 class Job(Struct, frozen=True, kw_only=True, gc=False):

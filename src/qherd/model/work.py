@@ -35,6 +35,9 @@ class WorkState(StrEnum):
 WorkKind = Literal["job", "service", "reservation"]
 
 
+WORK_ENDS = {"refused", "failed", "timeout", "cancelled", "gone", "completed"}
+
+
 class Work(Struct, frozen=True, kw_only=True):
     id: str
     kind: WorkKind = "job"

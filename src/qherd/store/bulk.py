@@ -20,7 +20,7 @@ def add(connection: Connection, table: Table, rows: Iterable[Row]) -> None:
 
 
 def put(connection: Connection, table: Table, rows: Iterable[Row]) -> None:
-    """Of rows with the same key, the last stays."""
+    """Of rows with the same key, the last stays, but for a value in a column that `is_kept`."""
     _write(connection, table, rows, _replacing(table))
 
 
@@ -50,8 +50,14 @@ def _arrays(table: Table, dialect: Dialect) -> str:
 @cache
 def _replacing(table: Table) -> str:
     """The key's columns must come first."""
+
+    def new_value(name: str) -> str:
+        given = f'excluded."{name}"'
+        is_kept = table.c[name].info.get("is_kept")
+        return f'COALESCE("{table.name}"."{name}", {given})' if is_kept else given
+
     names, width = table.c.keys(), len(table.primary_key)
-    changes = ", ".join(f'"{name}" = excluded."{name}"' for name in names[width:])
+    changes = ", ".join(f'"{name}" = {new_value(name)}' for name in names[width:])
     return f" ON CONFLICT ({_listed(names[:width])}) DO UPDATE SET {changes}"
 
 

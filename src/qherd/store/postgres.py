@@ -184,5 +184,7 @@ class Lease:
         connection = psycopg.connect(prepare_threshold=None, **options)
         # A submission's intent must survive a power cut.
         connection.execute("SET synchronous_commit = on")
+        # Compiling a query takes longer than any of these takes to run.
+        connection.execute("SET jit = off")
         connection.commit()
         return connection

@@ -1,5 +1,6 @@
 """Reading the store. Each method blocks, and may run in any thread."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
@@ -28,9 +29,10 @@ from qherd.model.cluster import Cluster, Node, Queue, QueueSample
 from qherd.model.job import Job
 from qherd.model.machine import Machine
 from qherd.model.source import Source
-from qherd.model.work import Order, Work
+from qherd.model.work import WORK_ENDS, Order, Work
 from qherd.store import tables
 from qherd.store.database import transaction
+from qherd.store.steering import Unindexed
 
 Record = TypeVar("Record")
 Stored = TypeVar("Stored", Cluster, Job, Queue, Node, Machine)
@@ -75,14 +77,18 @@ class Reader:
     ) -> list[tuple[int, str, str | None, bytes]]:
         """The first after a number, or else the last; in order either way."""
         columns = tables.events.c
-        query = select(columns.seq, columns.kind, columns.cluster, columns.body).where(
+        numbers = select(columns.seq).where(
             columns.seq <= through,
             columns.seq > (after or 0),
-            *_among(tables.events, kind=kinds, cluster=clusters),
+            *_sifted(tables.events, kind=kinds, cluster=clusters),
         )
-        order = columns.seq.desc() if after is None else columns.seq
+        # The numbers come from an index, so that only the events that are wanted are read.
+        numbers = numbers.order_by(columns.seq.desc() if after is None else columns.seq)
+        query = select(columns.seq, columns.kind, columns.cluster, columns.body).where(
+            columns.seq.in_(paged(numbers, Page(limit)).correlate(None))
+        )
         with transaction(self._engine) as connection:
-            rows = connection.execute(paged(query.order_by(order), Page(limit)))
+            rows = connection.execute(query)
             return sorted((seq, kind, cluster, body) for seq, kind, cluster, body in rows)
 
     def ended_jobs(
@@ -91,26 +97,51 @@ class Reader:
         *,
         accounts: Mapping[str, str | None] | None,
         since: datetime | None = None,
+        user: Collection[str] = (),
+        owner: str | None = None,
         **among: Collection[str],
     ) -> list[Job]:
         """The newest first. `accounts` keeps only those of each cluster's own account."""
-        columns = tables.ended_jobs.c
-        query = select(columns.body).where(
-            _since(columns.at, since), *_among(tables.ended_jobs, **among)
-        )
+        table, columns = tables.ended_jobs, tables.ended_jobs.c
+        where = [_since(columns.at, since), *_sifted(table, **among)]
         if accounts is not None:
-            own = (and_(columns.cluster == name, columns.user == u) for name, u in accounts.items())
-            query = query.where(columns.user.in_(set(accounts.values())), or_(false(), *own))
-        # Jobs that ended in the same second must keep their order from one page to the next.
-        order = (columns.at, columns.cluster, columns.id, columns.submitted_at)
-        return self._decoded(paged(query.order_by(*map(desc, order)), page), Job)
+            known = {name: u for name, u in accounts.items() if u is not None}
+            own = (and_(*_sifted(table, cluster=[name], user=[u])) for name, u in known.items())
+            where += [or_(false(), *own), *_sifted(table, user=user)]
+            user = set(known.values())
+        order: list[ColumnElement[Any]] = list(columns[tables.HISTORY_ORDER])
+        if owner:
+            where += [columns.owner == owner, *_sifted(table, user=user)]
+        elif len(user) > 1:
+            where += [columns.at >= self._floor(page, user, where), *_among(table, user=user)]
+            order[0] = Unindexed(columns.at)
+        else:
+            where += _among(table, user=user)
+        query = select(columns.body).where(*where).order_by(*map(desc, order))
+        return self._decoded(paged(query, page), Job)
+
+    def _floor(
+        self, page: Page, users: Collection[str], where: Sequence[ColumnElement[bool]]
+    ) -> float:
+        """No index orders several users' jobs, but none counts from before one has filled the page."""
+        columns, floor = tables.ended_jobs.c, -math.inf
+        if page.limit is None:
+            return floor
+        with transaction(self._engine) as connection:
+            for user in users:
+                times = select(columns.at).where(*where, columns.user == user, columns.at >= floor)
+                past_page = paged(
+                    times.order_by(columns.at.desc()), Page(1, page.offset + page.limit)
+                )
+                floor = connection.scalar(past_page) or floor
+        return floor
 
     def ended_parts(self, cluster: str, job_id: str) -> list[Job]:
         """Every ended job that has had this id or parent, the oldest first."""
         columns = tables.ended_jobs.c
         found = []
-        for column in (columns.id, columns.parent):
-            query = select(columns.body).where(columns.cluster == cluster, column == job_id)
+        for named in named_by(cluster, [job_id]).values():
+            query = select(columns.body).where(named)
             found += self._decoded(query.order_by(columns.submitted_at, columns.id), Job)
         return found
 
@@ -118,7 +149,7 @@ class Reader:
         self, page: Page, since: datetime | None, **among: Collection[str]
     ) -> list[QueueSample]:
         table = tables.queue_samples
-        query = select(table.c.body).where(_since(table.c.at, since), *_among(table, **among))
+        query = select(table.c.body).where(_since(table.c.at, since), *_sifted(table, **among))
         return self._decoded(
             paged(query.order_by(*map(desc, table.primary_key)), page), QueueSample
         )
@@ -145,11 +176,15 @@ class Reader:
     ) -> list[Work]:
         """The newest first. Work with no cluster yet counts as on any, if it is `unrouted_of`'s."""
         columns = tables.work.c
-        placed = and_(true(), *_among(tables.work, cluster=cluster))
+        placed = and_(
+            true(), *(_among if "job" in among else _sifted)(tables.work, cluster=cluster)
+        )
         if unrouted_of:
             placed |= columns.cluster.is_(None) & (columns.owner == unrouted_of)
         query = select(columns.body).where(placed, *_among(tables.work, **among))
-        return self._decoded(paged(query.order_by(tables.work.c.number.desc()), page), Work)
+        if (states := among.get("state")) and WORK_ENDS.isdisjoint(states):
+            query = query.where(columns.ended_at.is_(None))
+        return self._decoded(paged(query.order_by(columns.number.desc()), page), Work)
 
     def work_with(self, column: str, values: Sequence[Any], **among: Collection[str]) -> list[Work]:
         starts = range(0, len(values), _VALUES_A_QUERY)
@@ -172,6 +207,15 @@ def paged(query: Query, page: Page) -> Query:
     return query.limit(limit).offset(literal(page.offset, BigInteger))
 
 
+def named_by(cluster: str, ids: Sequence[str]) -> dict[str, ColumnElement[bool]]:
+    """The conditions for ended jobs to have one of these as their `id`, and as their `parent`."""
+    columns = tables.ended_jobs.c
+    return {
+        "id": and_(columns.cluster == cluster, columns.id.in_(ids)),
+        "parent": and_(Unindexed(columns.cluster) == cluster, columns.parent.in_(ids)),
+    }
+
+
 def _counter(connection: Connection, name: str) -> int:
     columns = tables.counters.c
     return connection.scalar(select(columns.value).where(columns.name == name)) or 0
@@ -179,6 +223,13 @@ def _counter(connection: Connection, name: str) -> int:
 
 def _among(table: Table, **choices: Collection[str]) -> list[ColumnElement[bool]]:
     return [table.c[name].in_(list(values)) for name, values in choices.items() if values]
+
+
+def _sifted(table: Table, **choices: Collection[str]) -> list[ColumnElement[bool]]:
+    """As `_among`, for rows that another condition, or the order, has found."""
+    return [
+        Unindexed(table.c[name]).in_(list(values)) for name, values in choices.items() if values
+    ]
 
 
 def _since(column: ColumnElement[float], since: datetime | None) -> ColumnElement[bool]:

@@ -1,6 +1,7 @@
 """The schema. Each `body` is a record's JSON; other columns are to select by. Times are epochs."""
 
 from hashlib import sha256
+from typing import Any
 
 from sqlalchemy import (
     BigInteger,
@@ -14,19 +15,20 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    text,
 )
 
 metadata = MetaData()
 # SQLite keeps a table in the order of its key only if that is declared as INTEGER.
 ROW_ID = BigInteger().with_variant(Integer(), "sqlite")
-_LONGEST_LABEL = 200
+_LONGEST_LABEL = 120
 
 
-def label(text: str) -> str:
+def label(words: str) -> str:
     """PostgreSQL holds no NUL and indexes no long text, so a digest stands in for either."""
-    if len(text) <= _LONGEST_LABEL and "\0" not in text:
-        return text
-    return sha256(text.encode(errors="surrogatepass")).hexdigest()
+    if len(words) <= _LONGEST_LABEL and "\0" not in words:
+        return words
+    return sha256(words.encode(errors="surrogatepass")).hexdigest()
 
 
 class Label(TypeDecorator[str]):
@@ -40,6 +42,10 @@ class Label(TypeDecorator[str]):
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
         return value and label(value)
+
+
+def _if_set(column: str) -> dict[str, Any]:
+    return dict.fromkeys(("sqlite_where", "postgresql_where"), text(f"{column} IS NOT NULL"))
 
 
 records = Table(
@@ -59,7 +65,13 @@ events = Table(
     Column("kind", Label, nullable=False),
     Column("cluster", Label),
     Column("body", LargeBinary, nullable=False),
+    Index("events_in_brief", "seq", "kind", "cluster"),
 )
+
+HISTORY_ORDER = ("at", "cluster", "id", "submitted_at")
+"""Jobs that ended in the same second must keep their order from one page to the next."""
+# With the filters in the index, rows that are passed over are never read.
+_LISTED = (*HISTORY_ORDER, "state", "queue")
 
 ended_jobs = Table(
     "ended_jobs",
@@ -72,10 +84,12 @@ ended_jobs = Table(
     Column("user", Label, nullable=False),
     Column("queue", Label),
     Column("state", Label, nullable=False),
+    Column("owner", Label, info={"is_kept": True}),
     Column("body", LargeBinary, nullable=False),
-    Index("ended_jobs_by_time", "at"),
-    Index("ended_jobs_by_user", "user", "at"),
-    Index("ended_jobs_by_parent", "cluster", "parent"),
+    Index("ended_jobs_by_time", *_LISTED),
+    Index("ended_jobs_by_user", "user", *_LISTED),
+    Index("ended_jobs_by_owner", "owner", *_LISTED, **_if_set("owner")),
+    Index("ended_jobs_by_parent", "parent", **_if_set("parent")),
 )
 
 queue_samples = Table(

@@ -18,6 +18,7 @@ from qherd.model.work import Order, work_number
 from qherd.store import tables
 from qherd.store.bulk import Row, add, put
 from qherd.store.database import transaction, writing
+from qherd.store.owners import claim_ended, owners_of, whole_of
 from qherd.store.tables import label
 
 MOST_EVENTS = 1_000_000
@@ -30,7 +31,10 @@ def write(engine: Engine, change: Change, bodies: Sequence[bytes], now: datetime
     with writing(engine) as connection:
         _remove(connection, change)
         put(connection, tables.records, _record_rows(change))
-        put(connection, tables.ended_jobs, (_ended_row(job, now) for job in change.ended))
+        owners = owners_of(connection, change.ended)
+        ended = (_ended_row(job, owners.get(whole_of(job)), now) for job in change.ended)
+        put(connection, tables.ended_jobs, ended)
+        claim_ended(connection, change.orders)
         samples = ((s.at.timestamp(), s.cluster, label(s.queue), encode(s)) for s in change.samples)
         put(connection, tables.queue_samples, samples)
         put(connection, tables.sources, ((s.name, encode(s)) for s in change.sources))
@@ -105,11 +109,6 @@ def pruning(engine: Engine, retention: Retention, now: datetime) -> Iterator[boo
     ):
         while _delete_some(engine, oldest_first.table, is_old, oldest_first):
             yield True
-    if engine.dialect.name == "sqlite":
-        # Without figures, SQLite cannot tell which of several indexes narrows a query most.
-        with writing(engine) as connection:
-            connection.exec_driver_sql("PRAGMA analysis_limit=1000")
-            connection.exec_driver_sql("ANALYZE")
 
 
 def _delete_some(
@@ -153,7 +152,7 @@ def _record_rows(change: Change) -> Iterator[Row]:
         yield machine.cluster, "machine", label(machine.name), encode(machine)
 
 
-def _ended_row(job: Job, now: datetime) -> Row:
+def _ended_row(job: Job, owner: str | None, now: datetime) -> Row:
     born = job.submitted_at or job.started_at or job.ended_at or now
     return (
         job.cluster,
@@ -164,6 +163,7 @@ def _ended_row(job: Job, now: datetime) -> Row:
         label(job.user),
         _label(job.queue),
         job.state.value,
+        owner,
         encode(job),
     )
 

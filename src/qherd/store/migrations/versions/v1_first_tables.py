@@ -1,10 +1,16 @@
 """The first tables."""
 
+from typing import Any
+
 from alembic import op
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Text
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Text, text
 
 revision = "1"
 down_revision = None
+
+
+def _if_set(column: str) -> dict[str, Any]:
+    return dict.fromkeys(("sqlite_where", "postgresql_where"), text(f"{column} IS NOT NULL"))
 
 
 def upgrade() -> None:
@@ -22,7 +28,9 @@ def upgrade() -> None:
         Column("kind", label, nullable=False),
         Column("cluster", label),
         Column("body", LargeBinary, nullable=False),
+        Index("events_in_brief", "seq", "kind", "cluster"),
     )
+    listed = ("at", "cluster", "id", "submitted_at", "state", "queue")
     op.create_table(
         "ended_jobs",
         *(Column(name, label, primary_key=True) for name in ("cluster", "id")),
@@ -30,10 +38,12 @@ def upgrade() -> None:
         Column("at", Double, nullable=False),
         *(Column(name, label) for name in ("parent", "queue")),
         *(Column(name, label, nullable=False) for name in ("user", "state")),
+        Column("owner", label),
         Column("body", LargeBinary, nullable=False),
-        Index("ended_jobs_by_time", "at"),
-        Index("ended_jobs_by_user", "user", "at"),
-        Index("ended_jobs_by_parent", "cluster", "parent"),
+        Index("ended_jobs_by_time", *listed),
+        Index("ended_jobs_by_user", "user", *listed),
+        Index("ended_jobs_by_owner", "owner", *listed, **_if_set("owner")),
+        Index("ended_jobs_by_parent", "parent", **_if_set("parent")),
     )
     op.create_table(
         "queue_samples",
