@@ -15,6 +15,7 @@ class Census(Struct, frozen=True, kw_only=True):
     own: dict[JobState, int]
     """Tasks in each active state."""
     others: dict[JobState, int] | None
+    nodes: Counter[NodeStatus]
     drained: int | None
     capacity: dict[str, tuple[int, int]]
     """For `cpus`, `gpus` and `memory`: the total and the used, on up nodes that state both."""
@@ -33,6 +34,7 @@ def take_census(snapshot: Snapshot) -> Census:
     return Census(
         own=own,
         others={state: everyone[state] - own[state] for state in own} if sees_others else None,
+        nodes=Counter(node.status for node in nodes),
         drained=sum(node.is_drained for node in up) if nodes else None,
         capacity=capacity,
     )

@@ -138,6 +138,13 @@ class Monitor:
         return self._storing.locked() or self.roster.has_events
 
     @property
+    def has_only_the_scheduler(self) -> bool:
+        """Nothing else speaks of these nodes, until an agent does."""
+        settings = self.settings
+        is_listed = settings.inventory or settings.hosts
+        return not (self.roster.pulses or is_listed or settings.probe != "off")
+
+    @property
     def _has_login(self) -> bool:
         return self.poller.snapshot.cluster.status in (ClusterStatus.OK, ClusterStatus.STALE)
 
@@ -153,8 +160,7 @@ class Monitor:
             await self.store()
             self._heard.clear()
             await asyncio.sleep(min(_LONGEST_TICK, self.settings.heartbeat / 2))
-            if not (self.roster.pulses or self.settings.inventory or self.settings.probe != "off"):
-                # Only the scheduler speaks of these nodes, until an agent does.
+            if self.has_only_the_scheduler:
                 await at_most(_RESTING_TICK, self._heard.wait())
 
     async def _keep_probing(self) -> None:

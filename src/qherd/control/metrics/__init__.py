@@ -91,19 +91,7 @@ class Metrics:
                 for state, count in tasks.items():
                     scrape.add("jobs", count, name, whose, state)
             _add_queues(scrape, snapshot)
-        totals = monitor.catch_up().tally.totals()
-        if totals.up or totals.down or totals.defined:
-            for status in NodeStatus:
-                scrape.add("nodes", getattr(totals, status), name, status)
-            scrape.add("probed_nodes", totals.probed, name)
-        if totals.probed:
-            scrape.add("used_swap_bytes", totals.used_swap, name)
-            scrape.add("aliens", totals.aliens, name)
-        scrape.add("drained_nodes", census.drained, name)
-        for resource, (total, used) in census.capacity.items():
-            metric = "memory_bytes" if resource == "memory" else resource
-            scrape.add(metric, total, name)
-            scrape.add(f"used_{metric}", used, name)
+        _add_nodes(scrape, monitor, census)
 
     def _add_work(
         self, scrape: Scrape, cluster: str, orders: Sequence[Order], has_figures: bool
@@ -144,6 +132,28 @@ def _add_health(
     scrape.add("poll_interval_seconds", cluster.interval, name)
     scrape.add("poll_duration_seconds", cluster.poll_seconds if has_figures else None, name)
     scrape.add("ssh_logins_total", cluster.logins if cluster.ssh else None, name)
+
+
+def _add_nodes(scrape: Scrape, monitor: Monitor, census: Census) -> None:
+    name = monitor.poller.name
+    if monitor.has_only_the_scheduler:
+        # Joining a poll to the roster costs many times what counting does.
+        statuses, probed = census.nodes, 0
+    else:
+        totals = monitor.catch_up().tally.totals()
+        statuses = Counter({status: getattr(totals, status) for status in NodeStatus})
+        if probed := totals.probed:
+            scrape.add("used_swap_bytes", totals.used_swap, name)
+            scrape.add("aliens", totals.aliens, name)
+    if statuses.total():
+        for status in NodeStatus:
+            scrape.add("nodes", statuses[status], name, status)
+        scrape.add("probed_nodes", probed, name)
+    scrape.add("drained_nodes", census.drained, name)
+    for resource, (total, used) in census.capacity.items():
+        metric = "memory_bytes" if resource == "memory" else resource
+        scrape.add(metric, total, name)
+        scrape.add(f"used_{metric}", used, name)
 
 
 def _add_queues(scrape: Scrape, snapshot: Snapshot) -> None:
