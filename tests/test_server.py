@@ -83,7 +83,7 @@ def test_filters_sorting_and_paging(served):
         ('{"command": ["a\\u0000"]}', "NUL"),
         ('{"command": ["true"], "script": "true"}', "exactly one"),
         ('{"command": ["true"], "env": {"A B": ""}}', "'A B'"),
-        ('{"command": ["true"], "array": "1-9999999"}', "at most 1000000"),
+        ('{"command": ["true"], "array": "1-9999999"}', "limit of 1,000,000"),
         ('{"command": ["true"], "after": ["x"]}', "not a reference"),
     ],
 )

@@ -12,6 +12,7 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 from litestar.params import QueryParameter
+from litestar.types import ControllerRouterHandler
 
 from qherd import __version__
 from qherd.api import (
@@ -37,15 +38,16 @@ from qherd.model.errors import Invalid, QherdError
 
 log = structlog.get_logger()
 
-LARGEST_BODY = 256 << 20
+LARGEST_BODY = 4 << 20
+LARGEST_WORK_BODY = 256 << 20
 
 
 def make_app(service: Service, page_url: Callable[[], Awaitable[str]]) -> Litestar:
-    routes = [
+    routes: list[ControllerRouterHandler] = [
         *listings.ROUTES,
         *machines.ROUTES,
         *events.ROUTES,
-        *work.ROUTES,
+        Router("/", route_handlers=work.ROUTES, request_max_body_size=LARGEST_WORK_BODY),
         *sources.ROUTES,
         *operation.ROUTES,
         *tokens.ROUTES,
@@ -115,6 +117,9 @@ def _explain(request: Call, error: Exception) -> Response[dict[str, object]]:
         status, detail = error.http_status, str(error)
     elif isinstance(error, ValidationException) and isinstance(error.extra, list):
         status, detail = 400, "; ".join(f"{e.get('key')}: {e['message']}" for e in error.extra)
+    elif isinstance(error, HTTPException) and error.status_code == 413:
+        limit = request.route_handler.resolve_request_max_body_size() or 0
+        status, detail = 413, f"the request is larger than this route's limit of {limit >> 20:,} MB"
     elif isinstance(error, HTTPException):
         status, detail = error.status_code, error.detail
     else:

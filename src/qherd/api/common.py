@@ -16,6 +16,7 @@ from qherd.model.principal import Principal
 Record = TypeVar("Record")
 Call = Request[Principal, Any, Any]
 LARGEST_NUMBER = 2**53
+LONGEST_SEARCH = 1000
 _ROWS_A_PIECE = 2000
 
 Clusters = Annotated[list[str] | None, QueryParameter(description="Only these; may be repeated.")]

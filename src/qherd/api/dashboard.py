@@ -12,6 +12,7 @@ from msgspec.json import encode
 from qherd.api import charts
 from qherd.api.access import VIEWERS, visible
 from qherd.api.common import (
+    LONGEST_SEARCH,
     Call,
     Clusters,
     Limit,
@@ -34,7 +35,9 @@ from qherd.model.summary import Choice, Condition, NodeMaps, QueueRoom, Story
 from qherd.model.work import Work
 from qherd.store.charts import count_work
 
-Search = Annotated[str, QueryParameter(max_length=1000, description="Words to find, in any case.")]
+Search = Annotated[
+    str, QueryParameter(max_length=LONGEST_SEARCH, description="Words to find, in any case.")
+]
 
 
 @get(

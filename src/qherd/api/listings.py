@@ -7,6 +7,7 @@ from litestar.params import FromPath, QueryParameter
 
 from qherd.api.access import VIEWERS, visible
 from qherd.api.common import (
+    LONGEST_SEARCH,
     Call,
     Clusters,
     Everyone,
@@ -73,10 +74,12 @@ async def jobs(
     states: States = None,
     queue: Names = None,
     name: Annotated[
-        str | None, QueryParameter(max_length=1000, description="`*` and `?` are wildcards.")
+        str | None,
+        QueryParameter(max_length=LONGEST_SEARCH, description="`*` and `?` are wildcards."),
     ] = None,
     search: Annotated[
-        str | None, QueryParameter(max_length=1000, description="Words to find, in any case.")
+        str | None,
+        QueryParameter(max_length=LONGEST_SEARCH, description="Words to find, in any case."),
     ] = None,
     parent: Annotated[str | None, QueryParameter(description="Only this array's tasks.")] = None,
     fold: Annotated[bool, QueryParameter(description="One row per array and state.")] = False,

@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from litestar import Response, delete, get, post
-from litestar.exceptions import HTTPException
 from litestar.params import FromPath, FromQuery, QueryParameter
 
 from qherd.api.access import ADMINISTRATORS, AGENTS, VIEWERS, visible, visible_node
@@ -158,12 +157,7 @@ async def heartbeat(
         bool, QueryParameter(description="The body is in zlib's format.")
     ] = False,
 ) -> HeartbeatAnswer:
-    try:
-        message = await request.body()
-    except HTTPException as error:
-        if error.status_code == 413:
-            error.detail = f"the heartbeat is larger than the limit of {LARGEST_REPORT >> 20} MB"
-        raise
+    message = await request.body()
     packed = message if compressed else pack(message)
     [cluster, *_] = visible(request, [cluster] if cluster else None) or [LOCAL]
     return await service_of(request).machines.heartbeat(cluster, node, packed, may_end)

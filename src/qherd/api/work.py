@@ -22,11 +22,10 @@ from qherd.api.common import (
     service_of,
 )
 from qherd.control.outputs import pack_outputs
-from qherd.control.uploads import LARGEST_UPLOAD
 from qherd.model.errors import Forbidden
 from qherd.model.observation import Scope
 from qherd.model.principal import Role
-from qherd.model.request import Request, Stream
+from qherd.model.request import LARGEST_UPLOAD, Request, Stream
 from qherd.model.work import (
     ActionRequest,
     ActionResult,

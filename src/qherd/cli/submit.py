@@ -14,6 +14,7 @@ from qherd.cli.formats import print_json
 from qherd.cli.job_options import TakesCommand, common_options, request_fields, size_options
 from qherd.client import Client
 from qherd.model.errors import Invalid
+from qherd.model.request import MOST_RETRIES
 from qherd.model.work import Plan, Work, WorkState
 
 
@@ -30,7 +31,11 @@ from qherd.model.work import Plan, Work, WorkState
 @click.option("--overwrite", is_flag=True, help="Let inputs replace different files there.")
 @click.option("--output", "outputs", multiple=True, metavar="PATH", help="Wait, then fetch this.")
 @click.option(
-    "--retries", type=click.IntRange(0, 1000), default=0, metavar="N", help="Rerun on failure."
+    "--retries",
+    type=click.IntRange(0, MOST_RETRIES),
+    default=0,
+    metavar="N",
+    help="Rerun on failure.",
 )
 @click.option("--wait", is_flag=True, help="Print the job's output, and exit as it does.")
 @click.option("--dry-run", is_flag=True, help="Print what would be sent, and send nothing.")

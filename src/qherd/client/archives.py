@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from qherd.model.errors import Conflict, Invalid
+from qherd.model.request import LARGEST_UPLOAD, MOST_INPUTS, TOO_MANY_INPUTS
 
 Progress = Callable[[int, int], None]
 """Called with the bytes done and the bytes in all."""
@@ -20,7 +21,7 @@ _CHUNK = 1 << 20
 def pack(paths: Sequence[str | os.PathLike[str]], progress: Progress | None) -> Iterator[bytes]:
     """A relative path keeps its directories; any other arrives under its last name.
 
-    What is missing or unreadable is refused before a byte is sent.
+    What is missing, unreadable or too much is refused before a byte is sent.
     """
     members: dict[str, Path] = {}
     for given in map(Path, paths):
@@ -32,7 +33,12 @@ def pack(paths: Sequence[str | os.PathLike[str]], progress: Progress | None) -> 
             name = str(root / path.relative_to(given))
             if not members.setdefault(name, path).samefile(path):
                 raise Invalid(f"both {members[name]} and {path} would arrive as {name}")
-    return _archive(members, progress)
+            if len(members) > MOST_INPUTS:
+                raise Invalid(TOO_MANY_INPUTS)
+    total = sum(path.stat().st_size for path in members.values() if path.is_file())
+    if total > LARGEST_UPLOAD:
+        raise Invalid(f"the inputs are larger than the limit of {LARGEST_UPLOAD >> 30} GB")
+    return _archive(members, total, progress)
 
 
 def _walk(path: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
@@ -45,8 +51,8 @@ def _walk(path: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
         yield from _walk(child, (*ancestors, path.resolve()))
 
 
-def _archive(members: dict[str, Path], progress: Progress | None) -> Iterator[bytes]:
-    done, total = 0, sum(path.stat().st_size for path in members.values() if path.is_file())
+def _archive(members: dict[str, Path], total: int, progress: Progress | None) -> Iterator[bytes]:
+    done = 0
     for name, path in members.items():
         status, info = path.stat(), tarfile.TarInfo(name)
         info.mode, info.mtime = status.st_mode & 0o777 | 0o600, int(status.st_mtime)

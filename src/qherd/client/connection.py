@@ -31,7 +31,7 @@ _ERRORS = {
         errors.ClusterError,
         errors.NotServing,
     )
-}
+} | dict.fromkeys((413, 431), Invalid)
 
 
 class _Link(HTTPConnection):

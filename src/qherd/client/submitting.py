@@ -15,14 +15,13 @@ from qherd.client.output import OutputCursor
 from qherd.client.watching import SILENCE, Listing, Names, Record, Watching, segment
 from qherd.model.errors import Conflict, ConnectionBroken, Invalid, NotFound
 from qherd.model.observation import Excerpt
-from qherd.model.request import LARGEST_SCRIPT, Action, Caller, Request, Stream
+from qherd.model.request import LARGEST_SCRIPT, MOST_REQUESTS, Action, Caller, Request, Stream
 from qherd.model.units import parse_duration, parse_size
 from qherd.model.work import ActionRequest, ActionResult, Decision, Detail, Lookup, Plan, Work
 
 Refs = str | Work | Sequence[str | Work]
 Progress = Callable[[int, int], None]
 
-_REQUESTS_A_CALL = 10_000
 _LONGEST_LOOKUP = 30.0
 _FOLLOW_PAUSE = 0.5
 
@@ -81,8 +80,8 @@ class Submitting(Watching):
             for r in requests
         ]
         works = []
-        for start in range(0, len(keyed), _REQUESTS_A_CALL):
-            works += self._post("/work/bulk", list[Work], keyed[start : start + _REQUESTS_A_CALL])
+        for start in range(0, len(keyed), MOST_REQUESTS):
+            works += self._post("/work/bulk", list[Work], keyed[start : start + MOST_REQUESTS])
         return works
 
     def dry_run(self, request: Request) -> Plan:

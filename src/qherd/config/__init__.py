@@ -20,6 +20,8 @@ from qherd.model.cluster import LOCAL
 from qherd.model.errors import Invalid
 
 LARGEST_FILE = 1 << 20
+LONGEST_TABLE_NAME = 64
+WIDEST_FANOUT = 256
 NO_SCHEDULER = "none"
 SchedulerName = Literal["slurm", "pbs", "torque", "gridengine", "lsf", "none"]
 
@@ -48,7 +50,7 @@ class ClusterSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     inventory: Text | None = None
     domain: Text | None = None
     probe: Literal["off", "ssh", "agent"] = "off"
-    fanout: Annotated[int, Meta(ge=1, le=256)] = 32
+    fanout: Annotated[int, Meta(ge=1, le=WIDEST_FANOUT)] = 32
     heartbeat: Duration = Duration(30)
     aliens: bool = True
     """Unless set, it is off where processes are not expected to belong to jobs."""
@@ -122,7 +124,7 @@ def read_config(path: Path) -> str:
     """A missing file is an empty one."""
     try:
         if path.stat().st_size > LARGEST_FILE:
-            raise Invalid(f"{path} is larger than the limit of 1 MB")
+            raise Invalid(f"{path} is larger than the limit of {LARGEST_FILE >> 20} MB")
         return path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         return ""
@@ -141,6 +143,8 @@ def load_settings(path: Path) -> Settings:
 
 
 def parse_settings(text: str) -> Settings:
+    if len(text.encode()) > LARGEST_FILE:
+        raise Invalid(f"the configuration would pass the limit of {LARGEST_FILE >> 20} MB")
     try:
         file = convert(tomllib.loads(text), _File, "")
     except tomllib.TOMLDecodeError as error:
@@ -175,6 +179,8 @@ def _odd_character(text: str, fault: str) -> str:
     """Text pasted from a page brings curly quotes and spaces that look like plain ones."""
     if place := re.search(r"line (\d+), column (\d+)", fault):
         found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if found == "`":
+            return ", where there is a backtick, as in a Markdown fence"
         if not found.isascii():
             return f", where there is a {unicodedata.name(found, ascii(found)).lower()}"
     return ""
@@ -201,10 +207,10 @@ def _check_source(name: str, table: Any, clusters: Set[str]) -> None:
 
 
 def _check_name(name: str, what: str) -> None:
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name == "any":
+    if not re.fullmatch(r"\w[\w.-]*", name) or len(name) > LONGEST_TABLE_NAME or name == "any":
         raise Invalid(
-            f"{name!r} cannot name a {what}: use up to 64 letters, digits, '_', '.' and '-', "
-            "and not the word 'any'"
+            f"{name!r} cannot name a {what}: use up to {LONGEST_TABLE_NAME} letters, digits, "
+            "'_', '.' and '-', and not the word 'any'"
         )
 
 

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 WEBHOOK = "webhook"
 FILTERS = ("clusters", "queues", "users", "owners", "names")
-_LONGEST_SECRET = 16_384
+LONGEST_SECRET = 16 << 10
+MOST_TARGETS = 100
 _SHORTEST_KEY = 24
 _NARROWS = {
     "queues": JOB_TOPICS | {Topic.QUEUE_DOWN, Topic.NODE_DOWN},
@@ -47,7 +48,7 @@ _Words = Text | Annotated[tuple[Text, ...], Meta(min_length=1)]
 
 class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     events: _Words
-    notify: _Given | Annotated[tuple[_Given, ...], Meta(max_length=100)] = ()
+    notify: _Given | Annotated[tuple[_Given, ...], Meta(max_length=MOST_TARGETS)] = ()
     webhook: _Given | None = None
     secret: _Given | None = None
     clusters: _Words = ()
@@ -72,8 +73,8 @@ class Secret(Struct, frozen=True):
 
     def read(self) -> str:
         text = self.given if isinstance(self.given, str) else self._fetch(self.given)
-        if not (text := text.strip()) or len(text) > _LONGEST_SECRET or not text.isprintable():
-            raise Invalid(f"{self.key}: it must be one line, of at most 16 KB")
+        if not (text := text.strip()) or len(text) > LONGEST_SECRET or not text.isprintable():
+            raise Invalid(f"{self.key}: it must be one line, of at most {LONGEST_SECRET >> 10} KB")
         return text
 
     def _fetch(self, place: _Elsewhere) -> str:
@@ -89,7 +90,7 @@ class Secret(Struct, frozen=True):
             if not path.is_file():
                 raise Invalid(f"{self.key}.file: there is no such file")
             with path.open(encoding="utf-8-sig") as file:
-                return file.read(2 * _LONGEST_SECRET)
+                return file.read(2 * LONGEST_SECRET)
         except (OSError, RuntimeError, UnicodeDecodeError) as error:
             cause = getattr(error, "strerror", "it is not the path of a UTF-8 text file")
             raise Invalid(f"{self.key}.file: cannot read it: {cause}") from None

@@ -9,7 +9,8 @@ from msgspec import Meta, Struct, field
 from qherd.config.values import Duration, Size, Text, convert
 from qherd.model.units import now
 
-Positive = Annotated[int, Meta(ge=1, le=100_000)]
+MOST_NODES = 100_000
+Positive = Annotated[int, Meta(ge=1, le=MOST_NODES)]
 Argv = Annotated[tuple[str, ...], Meta(min_length=1)]
 
 
@@ -18,7 +19,7 @@ class _Kind(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_f
 
 
 class _Bounds(_Kind, frozen=True, kw_only=True):
-    max: Annotated[int, Meta(ge=0, le=100_000)]
+    max: Annotated[int, Meta(ge=0, le=MOST_NODES)]
     min: Annotated[int, Meta(ge=0)] = 0
 
     def __post_init__(self) -> None:

@@ -36,11 +36,6 @@ def check_kind(request: Request) -> None:
         raise Invalid("a service needs a name")
     if request.service and request.service.health and len(request.clusters) > 1:
         raise Invalid("a service with a health command needs one cluster")
-    checks = (request.service and request.service.health, request.driver and request.driver.ready)
-    if any(isinstance(text, str) and "\0" in text for text in checks):
-        raise Invalid("a health command cannot hold a NUL character")
-    if request.owner is not None and not 0 < len(request.owner) <= 200:
-        raise Invalid("the owner must have 1 to 200 characters")
 
 
 def check_holdable(request: Request, pollers: Sequence[Poller], drivers: DriverSettings) -> None:

@@ -19,12 +19,12 @@ from qherd.model.classes import class_for
 from qherd.model.cluster import ClusterStatus
 from qherd.model.errors import Conflict, Forbidden, Invalid, NotFound, QherdError
 from qherd.model.principal import Principal
-from qherd.model.request import LARGEST_SCRIPT, Request, Submission
+from qherd.model.request import LARGEST_SCRIPT, MOST_REQUESTS, Request, Submission
 from qherd.model.work import Order, Plan, Work
-from qherd.planning.requests import candidate_clusters, check
+from qherd.planning.requests import candidate_clusters, check, check_needs
 from qherd.transport.job_script import cleaned
 
-MOST_REQUESTS = 10_000
+MOST_UNFINISHED = 1_000_000
 
 
 class Intake:
@@ -36,6 +36,8 @@ class Intake:
 
     async def accept(self, principal: Principal, requests: Sequence[Request]) -> list[Work]:
         """All of them or, if any is wrong, none."""
+        if len(requests) > MOST_REQUESTS:
+            raise Invalid(f"one call may hold at most {MOST_REQUESTS:,} requests")
         for request in requests:
             await self._rights.check_request(principal, request)
         known = await self._ledger.with_keys([request.key for request in requests if request.key])
@@ -43,6 +45,10 @@ class Intake:
             known.get((request.owner or principal.name, request.key)) for request in requests
         ]
         new = [request for request, repeat in zip(requests, repeats, strict=True) if not repeat]
+        if new and len(self._ledger.orders) + len(new) > MOST_UNFINISHED:
+            raise Conflict(
+                f"that would pass the limit of {MOST_UNFINISHED:,} pieces of unfinished work"
+            )
         drafts = [draft for draft, _ in await self._draft_all(principal, new)]
         added = iter(await self._ledger.add(drafts))
         return [repeat or next(added) for repeat in repeats]
@@ -73,8 +79,6 @@ class Intake:
     async def _draft_all(
         self, principal: Principal, requests: Sequence[Request]
     ) -> list[tuple[Order, Route | str]]:
-        if len(requests) > MOST_REQUESTS:
-            raise Invalid(f"one call may hold at most {MOST_REQUESTS} requests")
         requests = list(map(self._aimed, requests))
         await self._fleet.select()
         choices = {request.clusters for request in requests}
@@ -140,6 +144,7 @@ class Intake:
         owner = request.owner or principal.name
         class_ = class_for(self._fleet.settings.classes, request.kind, request.class_, owner)
         draft = new_order(request, owner, class_.name, pollers[0] if len(pollers) == 1 else None)
+        check_needs(draft.needs)
         check_caps(draft, class_)
         return draft
 

@@ -1,9 +1,10 @@
 """A cluster's listed hosts, kept in step with its inventory files."""
 
+from itertools import chain, islice
 from pathlib import Path
 
 from qherd.config import ClusterSettings, read_config
-from qherd.machines.hosts import expand
+from qherd.machines.hosts import MOST_HOSTS, expand
 from qherd.machines.inventory import read_inventory
 from qherd.model.errors import Invalid
 
@@ -35,7 +36,9 @@ class Inventory:
         inline, file = self._settings.hosts, self._settings.inventory
         try:
             patterns = [inline] if isinstance(inline, str) else inline
-            hosts = [host for pattern in patterns for host in expand(pattern)]
+            hosts = list(islice(chain.from_iterable(map(expand, patterns)), MOST_HOSTS + 1))
+            if len(hosts) > MOST_HOSTS:
+                raise Invalid(f"`hosts` names more than the limit of {MOST_HOSTS:,} hosts")
             if file:
                 hosts += read_inventory(Path(file).expanduser(), read)
             self.hosts, self.error = hosts, None

@@ -17,7 +17,7 @@ from qherd.model.errors import Invalid, Unreachable
 from qherd.model.job import Job
 from qherd.model.observation import Observation, Scope, Site
 from qherd.model.request import Action, Receipt, Stream, Submission, Verdict, overlaid
-from qherd.schedulers import script_options
+from qherd.schedulers import check_directives, script_options
 from qherd.transport.channel import Channel
 
 _IDS_A_HOME = 10**9
@@ -63,6 +63,7 @@ class LocalBackend(Backend):
         return job.stdout
 
     async def describe(self, submission: Submission) -> list[str]:
+        check_directives(submission.script.decode(errors="replace"))
         return self._engine.describe(_with_directives(submission)[0])
 
     async def submit(self, submissions: Sequence[Submission]) -> list[Receipt]:

@@ -20,6 +20,7 @@ from qherd.store.access import Pass, change_passes, load_passes
 SESSION_LIFETIME = timedelta(days=14)
 SESSIONS_A_TOKEN = 100
 MOST_TOKENS = 10_000
+LONGEST_TOKEN_NAME = 100
 
 
 def digest_of(secret: bytes) -> str:
@@ -112,8 +113,10 @@ class Tokens:
             self.on_revocation()
 
     async def _check(self, new: NewToken) -> None:
-        if not re.fullmatch(r"\w[\w.@+-]{0,99}", new.name):
-            raise Invalid("a token's name has up to 100 letters, digits and characters of _.@+-")
+        if not re.fullmatch(r"\w[\w.@+-]*", new.name) or len(new.name) > LONGEST_TOKEN_NAME:
+            raise Invalid(
+                f"a token's name has up to {LONGEST_TOKEN_NAME} letters, digits and characters of _.@+-"
+            )
         await self._fleet.select()
         pollers = {name: self._fleet.poller(name) for name in (*new.clusters, *new.grants)}
         if new.role is Role.AGENT and len(new.clusters) != 1:

@@ -9,9 +9,9 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Collection
 from pathlib import Path, PurePosixPath
 
 from qherd.model.errors import Invalid, NotFound
+from qherd.model.request import MOST_INPUTS, TOO_MANY_INPUTS
 from qherd.store.database import StoreError
 
-LARGEST_UPLOAD = 100 << 30
 _UNCLAIMED_FOR = 3600
 _CHUNK = 1 << 20
 
@@ -59,7 +59,9 @@ class Uploads:
 def _check_archive(path: Path) -> None:
     try:
         with tarfile.open(path, "r:") as archive:
-            for member in archive:
+            for count, member in enumerate(archive, 1):
+                if count > MOST_INPUTS:
+                    raise Invalid(TOO_MANY_INPUTS)
                 name = PurePosixPath(member.name)
                 if name.is_absolute() or ".." in name.parts:
                     raise Invalid(f"the input {member.name!r} lies outside the working directory")

@@ -7,7 +7,7 @@ from pathlib import Path
 from qherd.machines.hosts import MOST_HOSTS, expand
 from qherd.model.errors import Invalid
 
-_DEEPEST_IMPORT = 16
+DEEPEST_IMPORT = 16
 
 
 def read_inventory(path: Path, read: Callable[[Path], str]) -> list[str]:
@@ -16,8 +16,8 @@ def read_inventory(path: Path, read: Callable[[Path], str]) -> list[str]:
     done: set[Path] = set()
 
     def include(file: Path, importers: tuple[Path, ...]) -> None:
-        if file in importers or len(importers) > _DEEPEST_IMPORT:
-            raise Invalid(f"imports go round in a circle, or more than {_DEEPEST_IMPORT} deep")
+        if file in importers or len(importers) > DEEPEST_IMPORT:
+            raise Invalid(f"imports go round in a circle, or more than {DEEPEST_IMPORT} deep")
         if file in done:
             return
         done.add(file)

@@ -8,6 +8,8 @@ from msgspec import Meta, Struct
 from qherd.model.cluster import Alien, Heartbeat, Node, NodeStatus
 from qherd.model.job import Job
 
+MOST_RANGES = 10_000
+LONGEST_REASON = 200
 LARGEST_REPORT = 4 << 20
 SIGHTINGS = 3
 Pid = Annotated[int, Meta(ge=1, le=2**31)]
@@ -115,9 +117,9 @@ class AlienEnding(Struct, frozen=True):
 
 
 class Resumption(Struct, frozen=True, forbid_unknown_fields=True):
-    nodes: Annotated[list[str], Meta(min_length=1, max_length=10_000)]
+    nodes: Annotated[list[str], Meta(min_length=1, max_length=MOST_RANGES)]
     """Names or ranges, each with `CLUSTER:` before it where that is not plain."""
 
 
 class Drain(Resumption, frozen=True):
-    reason: Annotated[str, Meta(max_length=200)]
+    reason: Annotated[str, Meta(max_length=LONGEST_REASON)]

@@ -8,7 +8,17 @@ from msgspec import Meta, Struct, field
 from qherd.model.classes import Share
 
 LARGEST_SCRIPT = 4 << 20
+LARGEST_UPLOAD = 100 << 30
+MOST_INPUTS = 1_000_000
+TOO_MANY_INPUTS = f"the inputs are more than the limit of {MOST_INPUTS:,} files and directories"
+MOST_REQUESTS = 10_000
+MOST_ITEMS = 100_000
+MOST_INSTANCES = 1000
+MOST_WORKERS = 10_000
+MOST_RETRIES = 1000
 Count = Annotated[int, Meta(ge=1, le=10**9)]
+Items = Annotated[tuple[str, ...], Meta(max_length=MOST_ITEMS)]
+Instances = Annotated[int, Meta(ge=0, le=MOST_INSTANCES)]
 Stream = Literal["stdout", "stderr"]
 
 
@@ -43,7 +53,7 @@ class Caller(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ServiceSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    instances: Annotated[int, Meta(ge=0, le=1000)] = 1
+    instances: Instances = 1
     health: str | None = None
     """Shell text, run beside each instance, that exits 0 while it is healthy."""
     startup: Count = 300
@@ -52,8 +62,8 @@ class ServiceSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
 
 class Workers(Options, frozen=True, kw_only=True):
-    count: Annotated[int, Meta(ge=0, le=10_000)]
-    command: tuple[str, ...]
+    count: Annotated[int, Meta(ge=0, le=MOST_WORKERS)]
+    command: Items
 
 
 class DriverSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -70,7 +80,7 @@ class Request(Options, frozen=True, kw_only=True, omit_defaults=True):
     It is an ordinary job unless it has `service`, `reservation`, `driver` or `inside`.
     """
 
-    command: tuple[str, ...] | None = None
+    command: Items | None = None
     script: str | None = None
     script_base64: bytes | None = None
     """For a script that is not UTF-8."""
@@ -78,30 +88,30 @@ class Request(Options, frozen=True, kw_only=True, omit_defaults=True):
     """A script that is already on the cluster."""
     script_name: str | None = None
     """The file name, from which most schedulers take the job's default name."""
-    clusters: tuple[str, ...] = ()
+    clusters: Items = ()
     """Names to choose among, or `any`."""
-    queues: tuple[str, ...] = ()
+    queues: Items = ()
     """Names to choose among; `queue` names just one."""
-    after: tuple[str, ...] = ()
+    after: Items = ()
     """References that must complete successfully first."""
-    after_any: tuple[str, ...] = ()
+    after_any: Items = ()
     """References that must end first, in any way."""
     env: dict[str, str] = {}
     chdir: str | None = None
-    native: tuple[str, ...] = ()
+    native: Items = ()
     """Arguments for the scheduler's submit command, passed as they are."""
     inputs: str | None = None
     """The id of an upload, which is unpacked in the working directory before submitting."""
     overwrite: bool = False
-    outputs: tuple[str, ...] = ()
-    retries: Annotated[int, Meta(ge=0, le=1000)] = 0
+    outputs: Items = ()
+    retries: Annotated[int, Meta(ge=0, le=MOST_RETRIES)] = 0
     key: str | None = None
     caller: Caller | None = None
     class_: str | None = field(name="class", default=None)
     preemptable: bool = False
     owner: str | None = None
     """Whose share it counts in, for a gateway that submits for others."""
-    after_services: tuple[str, ...] = ()
+    after_services: Items = ()
     """Names or work ids of services that must be healthy first."""
     service: ServiceSpec | None = None
     reservation: bool = False

@@ -10,15 +10,15 @@ LARGEST_SET = 5_000_000
 _PART = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", re.ASCII)
 
 
-def task_ranges(text: str) -> list[range]:
+def task_ranges(text: str, most: int = LARGEST_SET) -> list[range]:
     ranges = []
     for part in text.split(","):
         match = _PART.fullmatch(part)
         if not match or int(match[2] or match[1]) < int(match[1]):
             raise Invalid(f"{text[:80]!r} is not a set of tasks; write one like 1-100 or 0-9:3,20")
         ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
-    if sum(map(len, ranges)) > LARGEST_SET:
-        raise Invalid(f"{text[:80]!r} is more than the limit of {LARGEST_SET:,} tasks")
+    if sum(map(len, ranges)) > most:
+        raise Invalid(f"{text[:80]!r} is more than the limit of {most:,} tasks")
     return ranges
 
 

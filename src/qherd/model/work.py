@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 
 from qherd.model.errors import Invalid
 from qherd.model.job import Job, JobDetail, JobState
-from qherd.model.request import Action, Options, Request
+from qherd.model.request import Action, Instances, Options, Request
 
 
 class WorkState(StrEnum):
@@ -170,7 +170,7 @@ class ActionResult(Struct, frozen=True):
 
 
 class Scale(Struct, frozen=True, forbid_unknown_fields=True):
-    instances: Annotated[int, Meta(ge=0, le=1000)]
+    instances: Instances
 
 
 class Decision(Struct, frozen=True, forbid_unknown_fields=True):

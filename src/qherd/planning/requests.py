@@ -2,12 +2,15 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+import msgspec
 
 from qherd.model.cluster import LOCAL
 from qherd.model.errors import Invalid
-from qherd.model.request import Request
-from qherd.model.tasks import count_tasks, task_ranges, task_set
+from qherd.model.request import LARGEST_SCRIPT, Options, Request
+from qherd.model.tasks import task_ranges, task_set
 
 MOST_TASKS = 1_000_000
 LONGEST_NAME = 200
@@ -22,14 +25,9 @@ def check(request: Request) -> None:
         raise Invalid("give exactly one of a command, a script, or the path of one on the cluster")
     if request.command is not None and not (request.command and request.command[0]):
         raise Invalid("the command is empty")
-    for what, text in _texts(request):
-        if "\0" in text:
-            raise Invalid(f"{what} cannot hold a NUL character")
-        if len(text.encode()) > LONGEST_VALUE:
-            raise Invalid(f"{what} is longer than the limit of {LONGEST_VALUE} bytes")
-    labels = {"name": request.name, "account": request.account, "queue": request.queue}
-    for what, label in (labels | {"key": request.key}).items():
-        if label is not None and not 0 < len(label) <= LONGEST_NAME:
+    _check_texts(request)
+    for what in ("name", "account", "queue", "key", "owner"):
+        if (label := getattr(request, what)) is not None and not 0 < len(label) <= LONGEST_NAME:
             raise Invalid(f"the {what} must have 1 to {LONGEST_NAME} characters")
     for name in request.env:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in _SHELL_OWNED:
@@ -37,11 +35,9 @@ def check(request: Request) -> None:
     if request.queue and request.queues:
         raise Invalid("give either queue or queues")
     if request.array is not None:
-        count = count_tasks(request.array)
-        if count > MOST_TASKS:
-            raise Invalid(f"an array may have at most {MOST_TASKS} tasks")
-        if len(task_ranges(request.array)) > 1 and len(task_set(request.array)) < count:
-            raise Invalid(f"the array {request.array!r} names a task twice")
+        ranges = task_ranges(request.array, MOST_TASKS)
+        if len(ranges) > 1 and len(task_set(request.array)) < sum(map(len, ranges)):
+            raise Invalid(f"the array {request.array[:80]!r} names a task twice")
     elif request.array_limit:
         raise Invalid("array_limit needs an array")
     for path in request.outputs:
@@ -49,10 +45,37 @@ def check(request: Request) -> None:
             raise Invalid(f"the output {path!r} must be a path inside the working directory")
 
 
+def check_needs(needs: Options) -> None:
+    """What a script's directives ask has the same bounds as what a request does."""
+    try:
+        msgspec.convert(msgspec.structs.asdict(needs), Options)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"the script asks for too much: {error}".replace("`$.", "`")) from None
+    if needs.array:
+        task_ranges(needs.array, MOST_TASKS)
+
+
+def _check_texts(request: Request) -> None:
+    room = LARGEST_SCRIPT
+    for what, text in _texts(request):
+        if "\0" in text:
+            raise Invalid(f"{what} cannot hold a NUL character")
+        if (size := len(text.encode())) > LONGEST_VALUE:
+            raise Invalid(f"{what} is longer than the limit of {LONGEST_VALUE:,} bytes")
+        if (room := room - size) < 0:
+            raise Invalid(
+                "the request's arguments, variables and paths together pass the limit of "
+                f"{LARGEST_SCRIPT >> 20} MB"
+            )
+
+
 def _texts(request: Request) -> Iterator[tuple[str, str]]:
-    groups = {
+    service, driver = request.service, request.driver
+    groups: dict[str, Iterable[str | None]] = {
         "an argument": (*(request.command or ()), *request.native),
-        "a variable": request.env.values(),
+        "a health command": (service.health if service else None, driver.ready if driver else None),
+        "the array": (request.array,),
+        "a variable": chain(request.env, request.env.values()),
         "a path": (request.chdir, request.script_path, request.script_name, *request.outputs),
         "a name": (request.name, request.account, request.queue, request.key, *request.queues),
     }

@@ -107,6 +107,11 @@ class Scheduler(ABC):
         Raises `Invalid` only if they are too many.
         """
 
+    @classmethod
+    @abstractmethod
+    def stated(cls, script: str) -> dict[str, str | None]:
+        """The script's own words for those options that must not be lost if they are unreadable."""
+
     @abstractmethod
     def submit_command(self, submission: Submission, script_path: str) -> Command:
         """Raises `Invalid` for what this scheduler cannot take exactly as given.

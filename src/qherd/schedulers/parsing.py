@@ -1,6 +1,5 @@
 """What the adapters' parsers share."""
 
-import contextlib
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
@@ -16,8 +15,8 @@ Row = TypeVar("Row", bytes, tuple[bytes, ...])
 MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
 PLAIN_ENVIRONMENT = {"TZ": "UTC", "LC_ALL": "C"}
 """For every query: the commands print times in their own zone, and never name it."""
-_MOST_OPTIONS = 5000
-_LONGEST_DIRECTIVES = 100_000
+MOST_OPTIONS = 5000
+LONGEST_DIRECTIVES = 100_000
 _LAST_EPOCH = 2**32 - 3
 _from_timestamp = datetime.fromtimestamp
 
@@ -102,30 +101,33 @@ def why_closed(accepts: bool, starts: bool) -> str | None:
 
 
 def option_words(directives: Sequence[str], native: Sequence[str]) -> list[list[str]]:
-    """The words of each directive whose quotes are closed, and then the native arguments.
+    """The words of each directive, and then the native arguments.
 
     Bounded, since `shlex` and `getopt` take quadratic time.
     """
-    if len(directives) > _MOST_OPTIONS or sum(map(len, directives)) > _LONGEST_DIRECTIVES:
+    if len(directives) > MOST_OPTIONS or sum(map(len, directives)) > LONGEST_DIRECTIVES:
         raise Invalid(
-            f"the script's directives exceed the limit of {_MOST_OPTIONS:,} lines "
-            f"or {_LONGEST_DIRECTIVES:,} characters"
+            f"the script's directives exceed the limit of {MOST_OPTIONS:,} lines "
+            f"or {LONGEST_DIRECTIVES:,} characters"
         )
     groups = []
     for line in directives:
-        with contextlib.suppress(ValueError):
+        try:
             groups.append(shlex.split(line, comments=True))
+        except ValueError:
+            # A stray quote must not lose the line's other options.
+            groups.append(line.split())
     groups.append(list(native))
-    if sum(map(len, groups)) > _MOST_OPTIONS:
-        raise Invalid(f"the scheduler's options exceed the limit of {_MOST_OPTIONS:,} words")
+    if sum(map(len, groups)) > MOST_OPTIONS:
+        raise Invalid(f"the scheduler's options exceed the limit of {MOST_OPTIONS:,} words")
     return groups
 
 
 def script_directives(script: str, prefix: str) -> list[str]:
-    """The text of each directive before the script's first command."""
+    """The text of each directive before the script's first command. `prefix` is a pattern."""
     found = []
     for line in script.split("\n"):
-        if match := re.match(rf"{re.escape(prefix)}\s(.*)", line):
+        if match := re.match(f"{prefix}(.*)", line):
             found.append(match[1])
         elif line.strip() and not line.lstrip().startswith("#"):
             break

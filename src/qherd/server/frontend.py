@@ -24,6 +24,7 @@ from qherd.control.service import Service
 from qherd.home import Holder, Home
 from qherd.model.errors import Conflict, Invalid
 from qherd.model.principal import Principal, Role
+from qherd.server.protocol import BoundedHead
 
 DEFAULT_PORT = 8642
 _SHUTDOWN_SECONDS = 2
@@ -137,6 +138,7 @@ class Frontend:
             self.gate,
             interface="asgi3",
             lifespan="off",
+            http=BoundedHead,
             ws="none",
             log_level="critical",
             access_log=False,

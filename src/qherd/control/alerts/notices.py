@@ -29,7 +29,7 @@ _KINDS = {
     *"cluster.ok cluster.removed job.started job.ended work.ended work.unsettled".split(),
     *"queue.down node.down alien.found source.paused".split(),
 }
-_LONGEST_TEXT = 500
+LONGEST_TEXT = 500
 _decode = Decoder(Event).decode
 
 
@@ -219,4 +219,4 @@ def _queues(names: str | None) -> tuple[str, ...]:
 
 
 def _cut(text: str | None) -> str | None:
-    return text and text[:_LONGEST_TEXT]
+    return text and text[:LONGEST_TEXT]

@@ -65,6 +65,12 @@ def directives(script: str, native: Sequence[str]) -> Options:
     )
 
 
+def stated(script: str) -> dict[str, str | None]:
+    given = _given(script, ())
+    requests = values.assignments(",".join(given.every("-l")))
+    return {"time": requests.get("h_rt"), "array": given.last("-t")}
+
+
 def submit_command(site: Site, user: str, submission: Submission, script_path: str) -> Command:
     script, options = submission.script.decode(errors="replace"), submission.options
     given = _given(script, submission.native)

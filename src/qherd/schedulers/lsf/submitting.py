@@ -65,6 +65,11 @@ def _assignments(requirement: str) -> dict[str, str]:
     return dict(re.findall(r"\b(\w+) ?= ?([\w.]+)", requirement))
 
 
+def stated(script: str) -> dict[str, str | None]:
+    given = Flags(_lines(script))
+    return {"time": given.last("-W"), "array": _name_parts(given)[1]}
+
+
 def submit_command(submission: Submission, script_path: str) -> Command:
     """`bsub` heeds directives only on its standard input, and then never learns the script's path.
 

@@ -43,6 +43,11 @@ def directives(script: str, native: Sequence[str]) -> Options:
     )
 
 
+def stated(script: str) -> dict[str, str | None]:
+    given = qsub.Given(script, (), _LETTERS)
+    return {} if given.has_unknown_option else given.stated("-J")
+
+
 def submit_command(submission: Submission, script_path: str, version: str | None) -> Command:
     """PBS has no option for the directory: a job starts at home, and writes where qsub ran."""
     given = qsub.Given(submission.script.decode(errors="replace"), submission.native, _LETTERS)

@@ -19,6 +19,7 @@ _UNCLEAR = re.compile(
     re.IGNORECASE,
 )
 _FULL = re.compile(r"would exceed .*limit|Maximum number of jobs", re.IGNORECASE)
+_CONTINUED = re.compile(r"(?m)^[ \t]*#PBS(?:.*\\\n)+")
 
 
 class Given:
@@ -30,7 +31,8 @@ class Given:
         """From `-l`, as `attributes` are from `-W`."""
         self.attributes: dict[str, str] = {}
         self.has_unknown_option = False
-        for words in option_words(script_directives(script, "#PBS"), native):
+        lines = script_directives(_CONTINUED.sub(_joined, script), r"[ \t]*#PBS")
+        for words in option_words(lines, native):
             self._read(words, letters)
 
     def _read(self, words: list[str], letters: str) -> None:
@@ -45,6 +47,9 @@ class Given:
                 pairs = (pair.partition("=") for pair in re.split(r",(?=[\w.-]+=)", value))
                 table = self.resources if flag == "-l" else self.attributes
                 table.update((name.strip(), setting) for name, _, setting in pairs)
+
+    def stated(self, array_flag: str) -> dict[str, str | None]:
+        return {"time": self.resources.get("walltime"), "array": self.flags.get(array_flag)}
 
     def options(
         self,
@@ -68,6 +73,10 @@ class Given:
             array=array if task_count(array) else None,
             array_limit=number(limit or self.attributes.get("max_run_subjobs")) or None,
         )
+
+
+def _joined(lines: re.Match[str]) -> str:
+    return lines[0].replace("\\\n", "")
 
 
 def common_arguments(

@@ -94,6 +94,11 @@ def directives(script: str, native: Sequence[str]) -> Options:
     )
 
 
+def stated(script: str) -> dict[str, str | None]:
+    given = given_options(script, ())
+    return {"time": given.get("time"), "array": given.get("array"), "memory": given.get("mem")}
+
+
 def submit_command(submission: Submission, script_path: str) -> Command:
     given = given_options(submission.script.decode(errors="replace"), submission.native)
     for name, instead in _UNFOLLOWABLE.items():

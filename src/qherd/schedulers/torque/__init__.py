@@ -121,6 +121,10 @@ class Torque(PbsFamily):
     def directives(cls, script: str, native: Sequence[str] = ()) -> Options:
         return submitting.directives(script, native)
 
+    @classmethod
+    def stated(cls, script: str) -> dict[str, str | None]:
+        return submitting.stated(script)
+
     def submit_command(self, submission: Submission, script_path: str) -> Command:
         return submitting.submit_command(submission, script_path, self.version)
 

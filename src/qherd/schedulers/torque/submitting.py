@@ -32,6 +32,10 @@ def directives(script: str, native: Sequence[str]) -> Options:
     )
 
 
+def stated(script: str) -> dict[str, str | None]:
+    return qsub.Given(script, (), _LETTERS).stated("-t")
+
+
 def submit_command(submission: Submission, script_path: str, version: str | None) -> Command:
     given = qsub.Given(submission.script.decode(errors="replace"), submission.native, _LETTERS)
     _refuse_mangled_values(submission, version)
