@@ -3,6 +3,7 @@
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -112,12 +113,15 @@ def test_a_reused_id_ends_one_job_and_begins_another():
     ]
 
 
-def test_a_requeue_after_a_node_failure_has_one_outcome():
+@pytest.mark.parametrize(
+    "cleaning", [{"native_state": "NODE_FAIL"}, {"native_state": "COMPLETING", "restarts": 1}]
+)
+def test_a_requeued_job_has_one_outcome(cleaning):
     watcher, later = Watcher(), T0 + timedelta(minutes=2)
     again = {"restarts": 1, "submitted_at": later}
     listings = (
         job("running"),
-        job("finishing", native_state="NODE_FAIL"),
+        job("finishing", **cleaning),
         job("pending", **again),
         job("running", started_at=later, **again),
         job("completed", started_at=later, **again),

@@ -142,7 +142,8 @@ def test_outcomes_and_a_requeue(qherd, slurm, sshd):
         [detail] = client.wait(f"lab:{slurm.sbatch(script=script)}")
         assert (detail.state, detail.job.job.exit_code, detail.job.job.signal) == end
 
-    job = slurm.sbatch(script=f"until [ -e {sshd.home}/go ]; do sleep 0.1; done")
+    # It outstays the signal, so that polls see its first run being cleaned up.
+    job = slurm.sbatch(script=f"trap '' TERM; until [ -e {sshd.home}/go ]; do sleep 0.1; done")
     qherd.wait_state(f"lab:{job}", "running")
     slurm.run("scontrol", "requeue", job)
     qherd.wait_state(f"lab:{job}", "pending")

@@ -31,9 +31,10 @@ def is_same_job(known: Job, seen: Job) -> bool:
         return True
     # A row of waiting tasks takes its submit time from any one of them.
     shares_row = any(job.state in QUEUED and job.array_tasks for job in (known, seen))
-    return (seen.restarts > known.restarts and after > before) or (
-        shares_row and known.name == seen.name
-    )
+    # Slurm counts a restart while it cleans up the last run, and resets the submit time only after.
+    is_counted = known.state is JobState.FINISHING and seen.restarts == known.restarts > 0
+    has_restarted = seen.restarts > known.restarts or is_counted
+    return (has_restarted and after > before) or (shares_row and known.name == seen.name)
 
 
 def transitions(before: Job | None, after: Job) -> list[str]:
