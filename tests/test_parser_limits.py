@@ -6,6 +6,7 @@ The long ones are long enough that quadratic time would run into the tests' own 
 import pytest
 
 from qherd.config import ClusterSettings
+from qherd.machines import hosts
 from qherd.model.command import Reply
 from qherd.model.errors import Invalid, SchedulerError
 from qherd.model.job import JobState
@@ -30,6 +31,19 @@ def test_a_set_of_tasks_that_would_not_fit_in_memory_is_refused(tasks):
 
 def test_slurms_largest_array_is_within_the_limit():
     assert count_tasks("0-4000000") < LARGEST_SET
+
+
+def test_digits_beside_a_range_of_hosts_are_no_part_of_it():
+    assert hosts.expand("n1[8-11]") == ["n18", "n19", "n110", "n111"]
+    assert hosts.expand("n[08-100]")[::46] == ["n08", "n54", "n100"]
+    names = hosts.expand(f"{'3' * 39}7[2-27]")
+    assert len(names) == 26 and hosts.fold(names).count("-") == 2
+
+
+@pytest.mark.parametrize("text", ["n[3-1]", "n[1-003]", "n[12]" * 40_000], ids=range(3))
+def test_a_range_that_names_no_hosts_is_refused(text):
+    with pytest.raises(Invalid, match="not a host name"):
+        hosts.expand(text)
 
 
 def test_an_endless_exit_status_is_unknown():

@@ -2,14 +2,15 @@
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import product
 from math import prod
-from typing import Any
 
 from qherd.model.errors import Invalid
 
 MOST_HOSTS = 100_000
-_NAME = re.compile(r"[\w:][\w.:-]{0,252}", re.ASCII)
+_LONGEST_NAME = 253
+_NAME = re.compile(rf"[\w:][\w.:-]{{0,{_LONGEST_NAME - 1}}}", re.ASCII)
 _RANGE = r"\[\d{1,18}(?:-\d{1,18})?(?:,\d{1,18}(?:-\d{1,18})?)*\]"
 _TERM = re.compile(rf"(?:[\w.:-]|{_RANGE})++", re.ASCII)
 
@@ -26,11 +27,13 @@ def expand(text: str) -> list[str]:
     terms = _TERM.findall(text)
     if not terms or ",".join(terms) != text:
         raise _not_hosts(text)
+    if any(len(re.sub(_RANGE, "0", term)) > _LONGEST_NAME for term in terms):
+        raise _not_hosts(text)
     # Counted first, since expanding a mistyped range could take all the memory there is.
     if sum(prod(map(_size, re.findall(_RANGE, term))) for term in terms) > MOST_HOSTS:
         raise Invalid(f"{text[:80]!r} names more than the limit of {MOST_HOSTS:,} hosts")
     try:
-        names = [name for term in terms for name in (_node_set(term) if "[" in term else [term])]
+        names = list(dict.fromkeys(name for term in terms for name in _names(term)))
     except ValueError:
         raise _not_hosts(text) from None
     if not all(map(is_host_name, names)):
@@ -39,20 +42,28 @@ def expand(text: str) -> list[str]:
 
 
 def fold(names: Iterable[str]) -> str:
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
     given = list(names)
     if len(given) > 1 and all(map(is_host_name, given)):
-        with contextlib.suppress(ValueError):
-            return str(_node_set(",".join(given)))
+        with contextlib.suppress(NodeSetException, ValueError):
+            return str(NodeSet(",".join(given), resolver=RESOLVER_NOGROUP))
     return ",".join(given)
 
 
-def _node_set(text: str) -> Any:
-    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+def _names(term: str) -> Iterator[str]:
+    """As Slurm reads it. To `NodeSet`, `n1[2-27]` would be all of n12 to n127."""
+    parts = re.split(f"({_RANGE})", term)
+    return map("".join, product(*(_numbers(p) if p.startswith("[") else [p] for p in parts)))
 
-    try:
-        return NodeSet(text, resolver=RESOLVER_NOGROUP)
-    except NodeSetException as error:
-        raise ValueError(error) from error
+
+def _numbers(brackets: str) -> Iterator[str]:
+    for span in brackets[1:-1].split(","):
+        first, last = span.partition("-")[0], span.rpartition("-")[2]
+        spelt = [f"{number:0{len(first)}}" for number in range(int(first), int(last) + 1)]
+        if spelt[-1:] != [last]:
+            raise ValueError(span)
+        yield from spelt
 
 
 def _size(brackets: str) -> int:

@@ -3,12 +3,11 @@
 import posixpath
 import re
 
-from ClusterShell.NodeSet import NodeSet
-
 from qherd.model.job import Job
 from qherd.model.request import Stream
 
 _NO_TASK = 2**32 - 2
+_FIRST_OF_RANGE = re.compile(r"\[(\d++)[\d,-]*+\]")
 
 
 def output_path(job: Job, stream: Stream) -> str | None:
@@ -40,7 +39,7 @@ def output_path(job: Job, stream: Stream) -> str | None:
     def expand(match: re.Match[str]) -> str:
         width, letter = match.groups()
         if letter == "N" and job.nodes:
-            return str(NodeSet(job.nodes, resolver=None)[0]).partition(".")[0]
+            return re.split("[,.]", _FIRST_OF_RANGE.sub(r"\1", job.nodes))[0]
         if value := numbers.get(letter):
             return value.zfill(min(int(width or 0), 10))
         return words.get(letter, match[0])
