@@ -409,6 +409,25 @@ def test_a_backup_made_under_writes_is_whole_and_restores_anywhere(
         open_database(tmp_path / "still")
 
 
+@pytest.mark.parametrize("target", KINDS)
+def test_a_backup_holds_every_table_and_index(engine, new_store, target, tmp_path):
+    def indexes(store):
+        listed = "name, sql FROM sqlite_master" if target == "sqlite" else "* FROM pg_indexes"
+        with transaction(store) as connection:
+            return set(connection.exec_driver_sql(f"SELECT {listed}"))
+
+    values = {int: 2**31 - 1, float: AT.timestamp() + 1e-6, bytes: b"\0\xff", str: "é'%s"}
+    with writing(engine) as connection:
+        for table in metadata().sorted_tables:
+            kinds = (getattr(column.type, "impl", column.type).python_type for column in table.c)
+            connection.execute(table.insert().values([values[kind] for kind in kinds]))
+    backup.back_up(engine, tmp_path / "backup")
+    before = indexes(restored := new_store(target))
+    backup.restore(tmp_path / "backup", tmp_path / "scratch", restored, id)
+    assert contents(restored) == contents(engine) and all(contents(restored).values())
+    assert indexes(restored) == before
+
+
 def test_what_is_not_a_whole_backup_restores_nothing(new_store, tmp_path):
     write(engine := new_store("sqlite"), ended=list(map(job, range(1000))))
     backup.back_up(engine, file := tmp_path / "backup")

@@ -40,9 +40,9 @@ def test_a_faulty_url_is_refused_without_being_quoted(url):
 
 @pytest.fixture
 def lease(postgres_url):
-    def new(url=postgres_url, length="10m"):
+    def new(url=postgres_url, length="10m", **options):
         losses = []
-        made = Lease(store_settings({"url": url, "lease": length}), losses.append)
+        made = Lease(store_settings({"url": url, "lease": length}), losses.append, **options)
         made.losses = losses
         stack.callback(made.release)
         return made
@@ -89,6 +89,13 @@ def test_a_dropped_connection_is_replaced(lease, postgres):
         postgres.sql(end)
         connection.execute(tables.events.delete())
     assert Reader(engine).event_range() == (1, 1) and leader.losses == []
+
+
+def test_a_write_that_hangs_ends_the_lead(lease):
+    engine = (leader := lease(longest_write=0)).acquire()
+    with writing(engine):
+        until(lambda: not leader.check())
+    assert leader.losses == ["a write hangs"]
 
 
 def test_a_commit_in_doubt_ends_the_lead(lease, postgres):

@@ -11,7 +11,7 @@ from qherd.control.marks import RESTORED
 from qherd.model.change import Change
 from qherd.model.source import NodeState, Source
 from qherd.model.work import Order, WorkState
-from qherd.store import tables, writer
+from qherd.store import alerts, tables, writer
 from qherd.store.database import writing
 from qherd.store.reader import Reader
 
@@ -33,6 +33,8 @@ def age(engine: Engine, now: datetime) -> list[str]:
         for name, rate in _NUMBERS_A_SECOND.items():
             set_aside = {"name": name, "value": last[name] + rate * seconds}
             writer.upsert(connection, tables.counters, [set_aside])
+        # Alerts go on from the break in the log, rather than take it for lost events.
+        connection.execute(alerts.bookmarks.delete())
     doubts = {
         "Unsettled work, for `qherd decide`": [
             o.work.id for o in orders if o.work.state is WorkState.UNSETTLED

@@ -1,6 +1,7 @@
 """`qherd restore`, which has the home and the store to itself while it runs."""
 
 import contextlib
+import math
 import tempfile
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def restore(home: Home, file: Path) -> None:
         if is_move:
             open_database(file).dispose()
         if settings.url:
-            lease = Lease(settings, losses.append)
+            lease = Lease(settings, losses.append, longest_write=math.inf)
             engine = lease.acquire()
             stack.callback(lease.release)
         else:

@@ -97,7 +97,12 @@ def _copy(old: Connection, new: Connection) -> None:
             new.execute(table.delete().where(table.c.name != "epoch"))
             query = query.where(source.c.name != "epoch")
         rows = old.execute(query.execution_options(yield_per=_ROWS_AT_ONCE))
+        # An index is made from sorted rows several times faster than row by row.
+        for index in table.indexes:
+            index.drop(new)
         add(new, table, map(tuple, rows))
+        for index in table.indexes:
+            index.create(new)
         if new.dialect.name != "sqlite" and (serial := table.autoincrement_column) is not None:
             sequence = func.pg_get_serial_sequence(table.name, serial.name)
             new.execute(select(func.setval(sequence, func.max(serial))))

@@ -28,7 +28,6 @@ _WORKER = "qherd"
 _OLDEST_VERSION = 14
 _TRUSTED_PART = 0.8
 _BEATS_A_LEASE = 10
-_LONGEST_WRITE = 300.0
 _EPOCH = counters.c.name == "epoch"
 _HOLDER = f"""
     SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -49,8 +48,10 @@ class LedByAnother(StoreError):
 class Lease:
     """`on_loss` is called once, from any thread. All that the server holds in memory is then void."""
 
-    def __init__(self, settings: StoreSettings, on_loss: Callable[[str], None]) -> None:
-        self._settings, self._on_loss = settings, on_loss
+    def __init__(
+        self, settings: StoreSettings, on_loss: Callable[[str], None], longest_write: float = 300
+    ) -> None:
+        self._settings, self._on_loss, self._longest_write = settings, on_loss, longest_write
         self._trusted_until = 0.0
         self._writing_since: float | None = None
         self._epoch = 0
@@ -102,7 +103,7 @@ class Lease:
         clock, writing_since = time.monotonic(), self._writing_since
         if clock >= self._trusted_until:
             self._lose("the lease could not be renewed in time")
-        elif writing_since and clock - writing_since > _LONGEST_WRITE:
+        elif writing_since and clock - writing_since > self._longest_write:
             self._lose("a write hangs")
         return 0 if self._over.locked() else self._trusted_until - clock
 
