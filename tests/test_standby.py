@@ -15,7 +15,7 @@ from functools import partial
 import pytest
 
 from qherd import Client, Policy, Request
-from qherd.model.errors import QherdError
+from qherd.model.errors import QherdError, ServerUnavailable
 from tests.conftest import running_qherd, write_program
 from tests.labs.daemons import free_ports, until
 from tests.labs.postgres import PASSWORD, postgres, postgres_url  # noqa: F401
@@ -41,7 +41,7 @@ class Pair:
         return self.client(one)
 
     def client(self, one):
-        return Client(f"http://127.0.0.1:{self.ports[one]}", one.token)
+        return Client(f"http://127.0.0.1:{self.ports[one]}", one.token, patience=0)
 
     def leads(self, one):
         with contextlib.suppress(OSError):
@@ -362,6 +362,9 @@ def test_a_standby_says_so_and_waits_out_the_database(pair, postgres):
     assert leads in second.run("jobs", status=1).stderr and second.home.holder() is None
     pair.start(second)
     assert f"stands by: {leads}" in second.run("jobs", status=1).stderr
+    assert [second.request(path).status for path in ("/healthz", "/readyz")] == [200, 503]
+    with pytest.raises(ServerUnavailable, match=r"^this server stands by$"):
+        Client(second.url, "a stranger's").jobs()
     assert "already running" in second.run("serve", status=75).stderr
     second.run("stop")
     assert second.server.wait(30) == 0

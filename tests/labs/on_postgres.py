@@ -1,9 +1,16 @@
 """`python -m pytest -p tests.labs.on_postgres` gives each harness a PostgreSQL store."""
 
+import inspect
+
 import pytest
 
 from tests.harness import Qherd
 from tests.labs.postgres import running_postgres
+
+
+def pytest_runtest_setup(item):
+    if "home.database" in inspect.getsource(item.function):
+        pytest.skip("it opens the SQLite file")
 
 
 @pytest.fixture(scope="session", autouse=True)

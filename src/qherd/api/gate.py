@@ -71,7 +71,9 @@ class Gate:
         if is_stop and scope["auth"] == self._owner:
             self._stop()
             return await _answer(send_safely, 200, "stopping")
-        return await _answer(send_safely, 503, self._closed_because)
+        # Only the owner's token can be checked without the store, and the reason names hosts.
+        why = self._closed_because if scope["auth"] == self._owner else "this server stands by"
+        return await _answer(send_safely, 503, why)
 
     def _identify(self, scope: Scope) -> None:
         headers, peer = dict(scope["headers"]), scope.get("client")

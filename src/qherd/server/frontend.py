@@ -103,7 +103,7 @@ class Frontend:
         print(f"Try `{_command()} queues`.", flush=True)
 
     def stand_by(self, reason: str) -> None:
-        """Every request but for /healthz, and to stop, is then refused with this reason."""
+        """Every request but for /healthz, and to stop, is then refused. The owner learns why."""
         self.gate.close(reason)
         self._announce()
 
