@@ -69,11 +69,20 @@ def run(client, name, script="exit 3"):
 
 
 def assert_no_secret(qherd):
-    said = (qherd.log + qherd.run("alerts").stdout + qherd.run("alerts", "--json").stdout).encode()
-    files = [path.read_bytes() for path in qherd.home.state.rglob("*") if path.is_file()]
-    assert any(b"alert_outboxes" in content for content in files)
+    """In the log, the store, or the answer of any route that only reads."""
+    qherd.client.backup(copy := qherd.cwd / "copy.db")
+    found = [copy, *(path for path in qherd.home.state.rglob("*") if path.is_file())]
+    said = [path.read_bytes() for path in found]
+    copy.unlink()
+    assert b'"target":"webhook"' in said[0]
+    for path, methods in json.load(qherd.request("/api/v1/openapi.json"))["paths"].items():
+        if "get" in methods and "{" not in path:
+            with qherd.request(path) as response:
+                if "event-stream" not in response.getheader("Content-Type", ""):
+                    said.append(response.read())
+    said += [qherd.log.encode(), qherd.run("alerts", text=False).stdout]
     for secret in (PRIVATE, SECRET.removeprefix("whsec_")):
-        assert not any(secret.encode() in content for content in (said, *files))
+        assert not any(secret.encode() in content for content in said)
 
 
 def test_a_failure_arrives_signed_and_by_apprise_and_a_new_rule_replays_nothing(qherd, receiver):

@@ -131,6 +131,7 @@ def test_the_figures_agree_with_slurm_and_every_metric_exists(qherd, slurm, sshd
     assert metric("queue_waiting_jobs", queue="batch") == 50
     assert [metric(name) for name in ("cpus", "used_cpus", "gpus", "used_gpus")] == [32, 3, 4, 1]
     assert (metric("nodes", status="up"), metric("aliens", "farm")) == (2, 1)
+    assert metric("nodes", "farm", status="up") == metric("probed_nodes", "farm") == 1
     assert metric("work", "local", state="running") == 1
     assert metric("class_running_jobs", "local", **{"class": "normal"}) == 1
     assert metric("alert_deliveries_total", None, rule="mine", target="json") == 1

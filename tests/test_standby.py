@@ -19,6 +19,7 @@ from qherd.model.errors import QherdError, ServerUnavailable
 from tests.conftest import running_qherd, write_program
 from tests.labs.daemons import free_ports, until
 from tests.labs.postgres import PASSWORD, postgres, postgres_url  # noqa: F401
+from tests.labs.receiver import running_receiver
 from tests.labs.relay import Relay
 
 
@@ -386,3 +387,19 @@ def test_a_server_that_a_command_started_outlives_a_restart_of_the_database(
     until(lambda: qherd.log.count("cluster is ok") == 2)
     until(lambda: not qherd.run("jobs", status=None).returncode)
     assert qherd.client.server().pid == pid
+
+
+def test_an_alert_that_was_owed_is_sent_once_by_the_next_leader(pair):
+    with running_receiver() as receiver:
+        receiver.answers["chat"] = 503
+        rule = {"events": "job.failed", "notify": f"json://{receiver.address}/chat"}
+        pair.configure(alerts={"mine": rule | {"window": "100ms"}})
+        client, _ = map(pair.start, pair.homes)
+        client.submit(["false"], name="fit", cluster="local")
+        until(lambda: client.alerts()[0].deliveries[0].failures)
+        client = pair.hand_over()
+        receiver.answers.clear()
+        until(lambda: client.alerts()[0].deliveries[0].delivered)
+    assert [request.json["title"] for request in receiver.got["chat"]] == [
+        "Job local:1 (fit) failed"
+    ]
