@@ -11,7 +11,7 @@ from qherd.model.event import State
 from tests.conftest import require_programs, running_qherd, write_program
 from tests.labs.daemons import until
 from tests.labs.postgres import postgres, postgres_url  # noqa: F401
-from tests.test_docs import DOCS, blocks
+from tests.manual import ROOT, blocks
 
 
 def test_a_backup_is_private_and_replaces_nothing(qherd):
@@ -102,7 +102,7 @@ def test_a_store_moves_to_postgresql_with_its_work_under_way(qherd, postgres, po
 
 def test_the_systemd_unit_is_valid(tmp_path):
     require_programs("systemd-analyze")
-    [unit] = blocks((DOCS / "store.md").read_text(), "ini")
+    [unit] = blocks((ROOT / "docs/store.md").read_text(), "ini")
     (file := tmp_path / "qherd.service").write_text(
         re.sub(r"(?<=ExecStart=)\S+", sys.executable, unit)
     )
