@@ -1,5 +1,6 @@
 """From listings to states and events, with no scheduler."""
 
+import tracemalloc
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
@@ -8,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from qherd.cache.arrays import ENDED_TASKS_SHOWN
+from qherd.cache.identity import for_tasks
 from qherd.cache.job_diff import JobDiff
 from qherd.cache.snapshot import Snapshot
 from qherd.cache.update import apply_poll
@@ -216,3 +219,42 @@ def test_tasks_that_ended_before_the_first_listing_are_not_overlooked():
     watcher.poll(tasks("completed", [3]), expected=[expected], records=[tasks("failed", [1])])
     watcher.poll(tasks("completed", [3]))
     assert count_states(watcher.snapshot.parts("7")) == {"failed": 1, "gone": 1, "completed": 1}
+
+
+def test_a_large_array_keeps_few_rows_and_an_exact_tally():
+    watcher, size, step = Watcher(), 12_000, 400
+    watcher.poll(tasks("pending", range(size)))
+    for done in range(step, size + 1, step):
+        ends = [
+            tasks("completed", [n], exit_code=0) if n % 7 else tasks("failed", [n], exit_code=3)
+            for n in range(done - step, done)
+        ]
+        watcher.poll(*[tasks("pending", range(done, size))][: size - done], records=ends)
+        assert len(watcher.snapshot.jobs) <= 2 * ENDED_TASKS_SHOWN + 2 * step
+    rows = watcher.snapshot.parts("7")
+    failed = [n for row in rows if row.exit_code == 3 for n in task_set(row.array_tasks)]
+    assert sorted(failed) == list(range(0, size, 7))
+    assert count_states(rows) == {"failed": len(failed), "completed": size - len(failed)}
+    ended = [event.job.id for event in watcher.events if event.kind == "job.ended"]
+    assert sorted(ended) == sorted(f"7_{n}" for n in range(size))
+
+
+def test_following_an_array_never_spells_out_its_waiting_tasks():
+    def waiting(first):
+        return for_tasks(tasks("pending", [0]), f"{first}-999999", part_id)
+
+    watcher = Watcher()
+    watcher.poll(waiting(0))
+    tracemalloc.start()
+    kinds = watcher.poll(tasks("running", [0]), waiting(1))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kinds == ["started"] and peak < 1_000_000
+
+
+def test_a_clock_that_is_set_back_holds_up_no_verdict():
+    watcher = Watcher()
+    watcher.poll(job("running"))
+    watcher.poll()
+    watcher.at -= timedelta(days=1)
+    assert watcher.poll() + watcher.poll() == ["ended"]

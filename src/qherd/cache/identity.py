@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from msgspec.structs import replace
 
 from qherd.model.job import CLOCK_SLACK, ENDED, QUEUED, STARTED, Job, JobState
-from qherd.model.tasks import fold_tasks
+from qherd.model.tasks import count_tasks, fold_tasks
 
 PartId = Callable[[str, str], str]
 
@@ -82,7 +82,10 @@ def _was_requeued(before: Job, after: Job) -> bool:
 
 def narrowed(job: Job, tasks: Collection[int], part_id: PartId) -> Job:
     """The row for just these of an array row's tasks."""
-    if len(tasks) == job.tasks or not job.parent:
+    return job if len(tasks) == job.tasks else for_tasks(job, fold_tasks(tasks), part_id)
+
+
+def for_tasks(job: Job, tasks: str, part_id: PartId) -> Job:
+    if not job.parent:
         return job
-    folded = fold_tasks(tasks)
-    return replace(job, id=part_id(job.parent, folded), array_tasks=folded, tasks=len(tasks))
+    return replace(job, id=part_id(job.parent, tasks), array_tasks=tasks, tasks=count_tasks(tasks))

@@ -7,11 +7,11 @@ from itertools import filterfalse
 
 from msgspec.structs import replace
 
+from qherd.cache.arrays import ENDED_TASKS_SHOWN, folded, moves
 from qherd.cache.evidence import Evidence, concluded
-from qherd.cache.identity import PartId, is_expected, is_same_job, narrowed, transitions
+from qherd.cache.identity import PartId, is_expected, is_same_job, transitions
 from qherd.cache.snapshot import Absence, Snapshot
 from qherd.model.job import ENDED, QUEUED, Job, JobState
-from qherd.model.tasks import task_set
 
 LINGER = timedelta(minutes=5)
 ACCOUNTING_OUTAGE = timedelta(hours=6)
@@ -25,7 +25,7 @@ class JobDiff:
     """Made from a listing, it names the jobs that `departed`; `conclude` then takes the evidence.
 
     `expected` are jobs that qherd had submitted before the listing began, and `cancelled` are
-    those that it has cancelled.
+    those that it has cancelled. `at` is by the cluster's clock.
     """
 
     def __init__(
@@ -74,6 +74,7 @@ class JobDiff:
                 self._follow(before, job)
         self.saved += changed
         self._retire(self._follow_tasks(arrays, vanished))
+        self._fold_ended_tasks()
 
     @property
     def departed(self) -> list[Job]:
@@ -150,39 +151,55 @@ class JobDiff:
     def _follow_tasks(self, arrays: dict[str, list[Job]], vanished: list[Job]) -> list[Job]:
         """Tasks move between rows as they start or are requeued. Returns the untouched rows."""
         untouched = []
-        sources: defaultdict[str, dict[int, Job]] = defaultdict(dict)
+        sources: defaultdict[str, list[Job]] = defaultdict(list)
+        # While an array goes on, its id cannot have passed to another, so what has ended stays so.
+        active = {row.parent for row in vanished if row.state not in ENDED} if arrays else ()
         for row in vanished:
-            if row.parent in arrays and row.array_tasks:
-                sources[row.parent] |= dict.fromkeys(task_set(row.array_tasks), row)
+            is_past = row.id in self._old.unlisted_since and row.state is not JobState.GONE
+            if row.parent in arrays and row.array_tasks and not (is_past and row.parent in active):
+                sources[row.parent].append(row)
             else:
                 untouched.append(row)
         for parent, rows in arrays.items():
-            if not (source_of := sources.get(parent)):
+            if parent not in sources:
                 for row in rows:
                     self._follow(None, row)
                 continue
-            old_rows = {row.id: row for row in source_of.values()}
-            for row in rows:
-                moved: defaultdict[str | None, list[int]] = defaultdict(list)
-                for task in task_set(row.array_tasks):
-                    source = source_of.pop(task, None)
-                    moved[source.id if source else None].append(task)
-                for source_id, tasks in moved.items():
-                    before = (
-                        narrowed(old_rows[source_id], tasks, self._part_id) if source_id else None
-                    )
-                    self._follow(before, narrowed(row, tasks, self._part_id))
-            left: defaultdict[str, list[int]] = defaultdict(list)
-            for task, row in source_of.items():
-                left[row.id].append(task)
-            for row in old_rows.values():
-                if len(left[row.id]) == row.tasks:
+            touched = set()
+            for before, after, source_id in moves(sources[parent], rows, self._part_id):
+                if after:
+                    self._follow(before, after)
+                    touched.add(source_id)
+                elif before and source_id in touched and before.state not in ENDED:
+                    self._depart(before, source_id or "")
+            for row in sources[parent]:
+                if row.id in touched:
+                    self._drop(row.id)
+                else:
                     untouched.append(row)
-                    continue
-                self._drop(row.id)
-                if left[row.id] and row.state not in ENDED:
-                    self._depart(narrowed(row, left[row.id], self._part_id), row.id)
         return untouched
+
+    def _fold_ended_tasks(self) -> None:
+        """So that a poll costs no more at the end of a large array than at its start."""
+        singles: defaultdict[str, list[Job]] = defaultdict(list)
+        for job in map(self.jobs.__getitem__, self.unlisted_since):
+            if (
+                job.parent
+                and job.state is not JobState.GONE
+                and (job.array_tasks or "").isdecimal()
+            ):
+                singles[job.parent].append(job)
+        for rows in singles.values():
+            if len(rows) < 2 * ENDED_TASKS_SHOWN:
+                continue
+            rows.sort(key=lambda row: self.unlisted_since[row.id])
+            for whole, parts in folded(rows[:-ENDED_TASKS_SHOWN], self._part_id):
+                self.jobs[whole.id] = whole
+                self.saved.append(whole)
+                self.unlisted_since[whole.id] = self.unlisted_since[parts[-1].id]
+                for part in parts:
+                    del self.unlisted_since[part.id]
+                    self._drop(part.id)
 
     def _retire(self, vanished: list[Job]) -> None:
         expired = []
@@ -190,7 +207,8 @@ class JobDiff:
         parents = {job.parent for job in self._listed.values()} if is_any_expected else set()
         for job in vanished:
             if job.state in ENDED:
-                since = self.unlisted_since[job.id] = self._old.unlisted_since.get(job.id, self._at)
+                since = min(self._old.unlisted_since.get(job.id, self._at), self._at)
+                self.unlisted_since[job.id] = since
                 if self._at - since >= LINGER or job.user != self._user:
                     expired.append(job)
             elif is_expected(job) and job.id in parents:
@@ -211,7 +229,7 @@ class JobDiff:
 
     def _depart(self, job: Job, known_as: str) -> None:
         absence = self._old.awaited.get(known_as)
-        self._departed.append((job, absence.since if absence else self._at))
+        self._departed.append((job, min(absence.since, self._at) if absence else self._at))
 
     def _drop(self, job_id: str) -> None:
         if self.jobs.pop(job_id, None):

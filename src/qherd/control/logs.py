@@ -99,6 +99,6 @@ class Logs:
 
 def _sole_writer(ref: str, parts: list[Job]) -> Job:
     if parts[0].array_tasks and sum(part.tasks for part in parts) > 1:
-        started = [part for part in parts if part.started_at] or parts
+        started = [part for part in parts if part.started_at and part.tasks == 1] or parts
         raise Conflict(f"{ref} is an array; name one of its tasks, such as {started[0].ref}")
     return min(parts, key=lambda part: part.id)

@@ -1,7 +1,7 @@
 """Sets of array task numbers, written like `1-9:2,20`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from qherd.model.errors import Invalid
 
@@ -33,11 +33,26 @@ def task_set(text: str | None) -> set[int]:
     return {int(text)} if is_one else set().union(*task_ranges(text))
 
 
-def fold_tasks(tasks: Iterable[int]) -> str:
-    runs: list[list[int]] = []
-    for task in sorted(tasks):
-        if runs and runs[-1][1] == task - 1:
-            runs[-1][1] = task
+def task_runs(text: str) -> list[range]:
+    """The same tasks, as ranges with no gaps in them."""
+    runs = []
+    for tasks in task_ranges(text):
+        runs += [tasks] if tasks.step == 1 else [range(task, task + 1) for task in tasks]
+    return runs
+
+
+def fold_tasks(tasks: Collection[int]) -> str:
+    if tasks and len(whole := range(min(tasks), max(tasks) + 1)) == len(tasks):
+        return fold_runs([whole])
+    return fold_runs(range(task, task + 1) for task in sorted(tasks))
+
+
+def fold_runs(runs: Iterable[range]) -> str:
+    """They come in ascending order."""
+    ends: list[list[int]] = []
+    for run in runs:
+        if ends and ends[-1][1] == run.start - 1:
+            ends[-1][1] = run.stop - 1
         else:
-            runs.append([task, task])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+            ends.append([run.start, run.stop - 1])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in ends)
