@@ -14,7 +14,7 @@ from qherd.model.classes import Share, class_for, resolve_classes
 from qherd.model.errors import Invalid
 from qherd.model.units import now
 from qherd.planning.fair_share import NOTHING, Claim, Run, Size, plan
-from qherd.planning.services import Instance, next_start, plan_service
+from qherd.planning.services import Instance, next_start, plan_service, recent
 from qherd.planning.slices import Holding, Need, plan_pool
 
 CLASSES = resolve_classes({})
@@ -182,9 +182,10 @@ def test_the_pool_grows_and_shrinks():
 
 def test_an_instance_is_replaced_before_its_time_runs_out_and_restarts_back_off():
     at = now()
-    old = Instance("old", 0, True, at + timedelta(minutes=10))
-    assert plan_service(1, [old], 3600, at - timedelta(minutes=6)) == ([], [])
-    assert plan_service(1, [old], 3600, at) == ([0], [])
-    assert plan_service(1, [old, Instance("new", 0, False, None)], 3600, at) == ([], [])
-    assert plan_service(1, [old, Instance("new", 0, True, None)], 3600, at) == ([], ["old"])
+    old = Instance("old", 0, True, timedelta(minutes=10))
+    assert plan_service(1, [Instance("old", 0, True, timedelta(minutes=16))], 3600) == ([], [])
+    assert plan_service(1, [old], 3600) == ([0], [])
+    assert plan_service(1, [old, Instance("new", 0, False, None)], 3600) == ([], [])
+    assert plan_service(1, [old, Instance("new", 0, True, None)], 3600) == ([], ["old"])
     assert [(next_start([at] * n) - at).seconds for n in (1, 2, 3, 4)] == [1, 2, 4, 8]
+    assert recent([at + timedelta(days=1)], at) == (at,)

@@ -14,7 +14,7 @@ from qherd.model.job import Job, JobState
 from qherd.model.policy import Ask, Situation
 from qherd.model.source import NodeSize, NodeState, Source
 from qherd.planning.policies import built_in
-from qherd.planning.scaling import decided, moved, observed
+from qherd.planning.scaling import decided, moved, no_later_than, observed
 from qherd.planning.simulation import PastJob, simulate
 from qherd.schedulers.elasticity import DRAIN_REASON, startable_tasks, was_withdrawn_by_qherd
 
@@ -281,3 +281,15 @@ def test_a_worked_simulation():
 def test_a_faulty_source_is_refused(policy, message):
     with pytest.raises(Invalid, match=message):
         source_settings("s", TABLE | {"policy": policy})
+
+
+def test_a_clock_that_is_set_back_keeps_no_node_running():
+    bench = Bench({"max": 1})
+    bench.tick(Ask("a"))
+    bench.up = {"n1": 0}
+    bench.tick()
+    bench.now -= timedelta(days=1)
+    bench.source = no_later_than(bench.source, bench.now)
+    for _ in range(8):
+        bench.tick()
+    assert bench.stopped == ["n1"]

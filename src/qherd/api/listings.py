@@ -28,7 +28,6 @@ from qherd.cache.query import JobFilter, job_states, with_time_left
 from qherd.control.rights import own_work_only
 from qherd.model.cluster import Cluster, Queue, QueueSample
 from qherd.model.job import Job
-from qherd.model.units import now
 from qherd.model.work import Detail
 from qherd.store.reader import Page
 
@@ -100,9 +99,9 @@ async def jobs(
         fold=fold,
         sort=sort,
     )
-    views, at = service_of(request).views, now()
+    views, now = service_of(request).views, service_of(request).fleet.now
     page, total = await views.jobs(visible(request, cluster), wanted, fresh, Page(limit, offset))
-    return listing(page, total, lambda rows: with_time_left(rows, at))
+    return listing(page, total, lambda rows: with_time_left(rows, now))
 
 
 @get("/jobs/{ref:str}", summary="Show a job, an array or work, and why it waits", opt=VIEWERS)

@@ -2,8 +2,9 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import cache
 from itertools import compress
 from operator import attrgetter
 from typing import NamedTuple
@@ -117,9 +118,11 @@ def _fold_arrays(tasks: list[Job]) -> Iterator[Job]:
         yield replace(first, id=first.parent, array_tasks=text, tasks=len(numbers), **varying)
 
 
-def with_time_left(jobs: Sequence[Job], now: datetime) -> list[Job]:
+def with_time_left(jobs: Sequence[Job], now: Callable[[str], datetime]) -> list[Job]:
+    """`now` gives the time on a cluster."""
+    now = cache(now)
     return [
-        replace(job, time_left=int((job.deadline_at - now).total_seconds()))
+        replace(job, time_left=int((job.deadline_at - now(job.cluster)).total_seconds()))
         if job.deadline_at
         else job
         for job in jobs

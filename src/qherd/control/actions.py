@@ -10,6 +10,7 @@ from qherd.control.fleet import Fleet
 from qherd.control.ledger import Ledger, amended, called_off
 from qherd.control.poller import Poller
 from qherd.control.references import References, listed_parts, scope_for
+from qherd.control.tracker import Tracker
 from qherd.model.cluster import ClusterStatus
 from qherd.model.errors import ClusterError, QherdError
 from qherd.model.job import ENDED, QUEUED, Job, JobState, deciding_part
@@ -34,8 +35,11 @@ class _Target(Struct):
 
 
 class Actions:
-    def __init__(self, fleet: Fleet, ledger: Ledger, references: References) -> None:
+    def __init__(
+        self, fleet: Fleet, ledger: Ledger, references: References, tracker: Tracker
+    ) -> None:
         self._fleet, self._ledger, self._references = fleet, ledger, references
+        self._tracker = tracker
 
     async def act(self, action: Action, refs: Sequence[str]) -> list[ActionResult]:
         refs = list(dict.fromkeys(refs))
@@ -110,14 +114,28 @@ class Actions:
             await _look(poller, scope_for(poller, [target.job_id for target in targets]))
             if any(not listed_parts(poller, target.job_id) for target in targets):
                 await _look(poller, Scope.EVERYTHING)
+            displaced = await self._displaced(targets)
             for target in targets:
-                if refusal := await self._aim(action, poller, target):
+                if refusal := displaced.get(target.ref) or await self._aim(action, poller, target):
                     results[target.ref] = (False, refusal)
             if aimed := [target for target in targets if target.ids]:
                 await self._carry_out(action, poller, aimed, results)
         except ClusterError as error:
             results = {target.ref: (False, str(error)) for target in targets} | results
         return results
+
+    async def _displaced(self, targets: list[_Target]) -> dict[str, str]:
+        """Why not, for work whose job's id cannot be trusted to name that job any more."""
+        ids = [target.ref for target in targets if work_number(target.ref)]
+        orders = [self._ledger.orders[i] for i in ids if i in self._ledger.orders]
+        owned = {(o.work.id, o.work.job) for o in await self._tracker.still_owning(orders)}
+        lost = [t.ref for t in targets if work_number(t.ref) and (t.ref, t.job_id) not in owned]
+        return {
+            work.id: f"it is already {work.state}"
+            if work.ended_at
+            else "its job has left the queue"
+            for work in await self._ledger.get(lost)
+        }
 
     async def _aim(self, action: Action, poller: Poller, target: _Target) -> str | None:
         """Chooses the ids to send, or says why there are none."""

@@ -13,7 +13,16 @@ from qherd.model.classes import ClassUse, SchedulingClass
 from qherd.model.errors import Invalid
 from qherd.model.job import STARTED
 from qherd.model.work import Order
-from qherd.planning.fair_share import EXPLANATIONS, NOTHING, Claim, Run, Size, exceeded_cap, plan
+from qherd.planning.fair_share import (
+    EXPLANATIONS,
+    NOTHING,
+    Allotment,
+    Claim,
+    Run,
+    Size,
+    exceeded_cap,
+    plan,
+)
 
 _SUBMITTED = (Run(0, 0),)
 
@@ -29,39 +38,47 @@ def check_caps(order: Order, class_: SchedulingClass) -> None:
         raise Invalid(f"it asks for more than the caps of the class {class_.name} allow in all")
 
 
+def _claim(
+    poller: Poller, order: Order, classes: Mapping[str, SchedulingClass], tasks: int
+) -> Claim:
+    # An array is submitted whole. The embedded engine applies the caps itself, task by task.
+    size = NOTHING.plus(Size(1, 0, 0) if poller.backend.is_embedded else _task_size(order), tasks)
+    # Nothing that is with a scheduler is ever taken back.
+    share = replace(share_of(order, classes), preemptable=False)
+    return Claim(
+        order.work.id, share, size, int(not order.sent_at), _SUBMITTED if order.sent_at else ()
+    )
+
+
+def submitted_claims(
+    poller: Poller, orders: Iterable[Order], classes: Mapping[str, SchedulingClass]
+) -> list[Claim]:
+    """One for all the work that is alike."""
+    examples: dict[object, Order] = {}
+    tasks: Counter[object] = Counter()
+    for order in orders:
+        work, needs = order.work, order.needs
+        if order.sent_at and work.cluster == poller.name:
+            key = work.class_, work.owner, work.role, needs.cpus, needs.nodes, needs.memory
+            examples[key] = order
+            tasks[key] += size_of(order)
+    return [_claim(poller, order, classes, tasks[key]) for key, order in examples.items()]
+
+
 def admit(
     poller: Poller,
-    orders: Iterable[Order],
+    submitted: Sequence[Claim],
     waiting: Sequence[Order],
     classes: Mapping[str, SchedulingClass],
-) -> tuple[list[str], dict[str, str]]:
+) -> Allotment:
     """The work that may be submitted now, in turn, and why the rest may not."""
-    limit = poller.backend.settings.max_jobs
+    claims = [*submitted, *(_claim(poller, order, classes, size_of(order)) for order in waiting)]
+    return plan(claims, Size(jobs=poller.backend.settings.max_jobs or inf))
 
-    def claim(order: Order) -> Claim:
-        # An array is submitted whole. The embedded engine applies the caps itself, task by task.
-        size = NOTHING.plus(
-            Size(1, 0, 0) if poller.backend.is_embedded else _task_size(order), size_of(order)
-        )
-        # Nothing that is with a scheduler is ever taken back.
-        share = replace(share_of(order, classes), preemptable=False)
-        return Claim(
-            order.work.id, share, size, int(not order.sent_at), _SUBMITTED if order.sent_at else ()
-        )
 
-    submitted = (order for order in orders if order.sent_at and order.work.cluster == poller.name)
-    claims = list(map(claim, (*submitted, *waiting)))
-    allotment = plan(claims, Size(jobs=limit or inf))
-    admitted = set(allotment.starts)
-
-    def why(work_id: str) -> str:
-        reason = allotment.why_waiting(work_id)
-        window = "" if reason.endswith("Cap") else f"{poller.name} is at its max_jobs of {limit}. "
-        return window + EXPLANATIONS[reason]
-
-    return allotment.starts, {
-        o.work.id: why(o.work.id) for o in waiting if o.work.id not in admitted
-    }
+def explain(poller: Poller, cause: str) -> str:
+    window = f"{poller.name} is at its max_jobs of {poller.backend.settings.max_jobs}. "
+    return ("" if cause.endswith("Cap") else window) + EXPLANATIONS[cause]
 
 
 def class_uses(orders: Iterable[Order], classes: Mapping[str, SchedulingClass]) -> list[ClassUse]:

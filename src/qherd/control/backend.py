@@ -61,7 +61,10 @@ class Backend(ABC):
 
     @abstractmethod
     async def settle(self, tokens: Sequence[str], since: datetime) -> list[Receipt]:
-        """What became of each submission. It submits nothing, and may be repeated."""
+        """What became of each submission. It submits nothing, and may be repeated.
+
+        `since` is by the cluster's clock.
+        """
 
     @abstractmethod
     async def act(self, action: Action, ids: Sequence[str]) -> dict[str, str]:

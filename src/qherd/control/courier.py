@@ -18,7 +18,7 @@ from qherd.model.units import now
 from qherd.model.work import Order, WorkState
 
 _CHUNK_SECONDS = 2.0
-_LARGEST_CHUNK = 250
+LARGEST_CHUNK = 250
 # A controller that was stalled may still create a job after its submit command has given up.
 _LOOKS_BEFORE_UNSETTLED = 3
 _LATE_JOB_ALLOWANCE = timedelta(seconds=30)
@@ -77,7 +77,7 @@ class Courier:
                 return None
             parcel = by_id[order.work.id]
             return amended(
-                replace(order, token=parcel.submission.token, sent_at=now()),
+                replace(order, token=parcel.submission.token, sent_at=self.poller.now()),
                 state=WorkState.SUBMITTING,
                 reason=None,
                 cluster=self.poller.name,
@@ -97,7 +97,7 @@ class Courier:
             self._note_doubt(orders, error)
             return
         each = (time.monotonic() - began) / len(receipts)
-        self.chunk_size = max(1, min(int(_CHUNK_SECONDS / each), _LARGEST_CHUNK))
+        self.chunk_size = max(1, min(int(_CHUNK_SECONDS / each), LARGEST_CHUNK))
         certain = dict.fromkeys(
             (o.token for o in orders[len(receipts) :]), Receipt(Verdict.NOT_SENT)
         )
@@ -126,7 +126,7 @@ class Courier:
         inquests = [self._inquests.setdefault(order.token, _Inquest()) for order in orders]
         for inquest in inquests:
             inquest.poll = self.poller.attempts
-        since = min(order.sent_at or now() for order in orders)
+        since = min(order.sent_at or self.poller.now() for order in orders)
         try:
             receipts = await self.poller.backend.settle([o.token or "" for o in orders], since)
         except ClusterError as error:
@@ -197,7 +197,7 @@ class Courier:
                 self._full[order.work.queue] = _Full(receipt.words, until, self._submitted())
 
     def _submitted(self) -> int:
-        orders = self._ledger.orders.values()
+        orders = self._ledger.engaged.values()
         return sum(1 for o in orders if o.work.job and o.work.cluster == self.poller.name)
 
     def accepted(self, order: Order, job_id: str, words: str = "") -> Order:

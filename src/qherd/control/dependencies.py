@@ -18,7 +18,7 @@ class Clearance(Struct, frozen=True):
 
 
 def find_service(ledger: Ledger, name: str) -> Order | None:
-    services = (order for order in ledger.orders.values() if order.request.service)
+    services = (order for order in ledger.engaged.values() if order.request.service)
     return next((order for order in services if name in (order.work.id, order.work.name)), None)
 
 
@@ -49,6 +49,13 @@ class Dependencies:
             if not service.work.healthy:
                 waits_for = f"it waits for the service {name} to be healthy"
         return Clearance(tuple(native[True]), tuple(native[False]), waits_for)
+
+    def still_to_be_sent(self, order: Order) -> tuple[str, ...]:
+        """If the order can go nowhere until one of them changes, the work that it depends on."""
+        refs = order.request.after + order.request.after_any
+        others = [self._ledger.orders.get(ref) for ref in refs]
+        is_stuck = all(others) and any(other and not other.work.job for other in others)
+        return refs if is_stuck and not order.request.after_services else ()
 
     async def _detail(self, ref: str) -> Detail | None:
         if ref not in self._details:

@@ -10,21 +10,21 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from qherd.control.admission import admit
 from qherd.control.courier import Courier, Parcel
-from qherd.control.dependencies import Clearance, Dependencies
 from qherd.control.fleet import Fleet
 from qherd.control.journal import Journal
 from qherd.control.ledger import Ledger, amended, finished, unsent
+from qherd.control.placing import Ending, Placing, Turn
 from qherd.control.poller import Poller
 from qherd.control.references import References
-from qherd.control.router import Route, Router
+from qherd.control.router import Route
 from qherd.control.submission import directory_on, resolve, share_of
 from qherd.control.supervisor import Supervisor
 from qherd.control.tracker import Tracker
 from qherd.control.uploads import Uploads
 from qherd.model.cluster import ClusterStatus
 from qherd.model.errors import ClusterError, Conflict, Invalid, NotFound, QherdError
+from qherd.model.observation import Scope
 from qherd.model.request import Action
 from qherd.model.work import Decision, Order, Work, WorkState
 from qherd.transport.waiting import at_most
@@ -32,7 +32,6 @@ from qherd.transport.waiting import at_most
 log = structlog.get_logger()
 
 _RETRY_PAUSE = 1.0
-_Routed = tuple[Order, Route, Clearance]
 
 
 class Dispatcher:
@@ -46,7 +45,7 @@ class Dispatcher:
     ) -> None:
         self._fleet, self._ledger, self._journal = fleet, ledger, journal
         self._references, self._uploads = references, uploads
-        self._tracker = Tracker(fleet, ledger, journal)
+        self.tracker = Tracker(fleet, ledger, journal)
         self.supervisor = Supervisor(fleet, ledger, references)
         self._couriers: dict[str, Courier] = {}
         self._errands: dict[tuple[str, str], asyncio.Task[None]] = {}
@@ -57,10 +56,11 @@ class Dispatcher:
             while True:
                 self._ledger.changed.clear()
                 try:
-                    await self._tracker.track()
+                    await self.tracker.track()
                     await self._dispatch()
-                except Exception:
-                    log.exception("work is held up")
+                except Exception as error:
+                    is_bug = not isinstance(error, QherdError)
+                    log.error("work is held up", error=str(error), exc_info=is_bug)
                     await asyncio.sleep(_RETRY_PAUSE)
                     continue
                 self._journal.wake_readers()
@@ -73,7 +73,7 @@ class Dispatcher:
 
     async def caught_up(self) -> None:
         """Returns when work shows all that the clusters' snapshots do."""
-        await self._tracker.track()
+        await self.tracker.track()
 
     async def dispatched(self, works: Sequence[Work], patience: float) -> list[Work]:
         """The work, once each has a job, has ended, is held up, or is uploading its inputs."""
@@ -118,10 +118,9 @@ class Dispatcher:
 
     async def _dispatch(self) -> None:
         self._couriers = {name: self._courier(p) for name, p in self._fleet.pollers.items()}
-        orders = list(self._ledger.orders.values())
         in_doubt: defaultdict[str | None, list[Order]] = defaultdict(list)
         to_cancel: defaultdict[str | None, list[Order]] = defaultdict(list)
-        for order in orders:
+        for order in self._ledger.engaged.values():
             if order.token and not order.work.job:
                 in_doubt[order.work.cluster].append(order)
             elif order.cancel and order.work.job:
@@ -132,53 +131,29 @@ class Dispatcher:
                     self._start("submit", name, courier.settle(due))
                 elif to_cancel[name]:
                     self._start("submit", name, self._cancel(courier.poller, to_cancel[name]))
-        if waiting := [order for order in orders if order.work.state is WorkState.WAITING]:
-            await self._place(waiting)
+        await self._place()
 
-    async def _place(self, waiting: list[Order]) -> None:
-        dependencies = Dependencies(self._fleet, self._references, self._ledger)
-        clearances = [await dependencies.clear(order) for order in waiting]
-        couriers = self._couriers
+    async def _place(self) -> None:
+        placing, couriers = Placing(self._fleet, self._ledger, self._references), self._couriers
+        await placing.clear()
         full = {(n, q): words for n, c in couriers.items() for q, words in c.full_queues().items()}
-        router = Router(self._fleet, self._ledger.orders.values(), full)
-        routed: defaultdict[str, dict[str, _Routed]] = defaultdict(dict)
-        endings: dict[str, tuple[WorkState, str]] = {}
-        for order, clearance in zip(waiting, clearances, strict=True):
-            work = order.work
-            current = self._ledger.orders.get(work.id)
-            if not current or current.work.state is not WorkState.WAITING:
-                continue
-            if clearance.failed:
-                endings[work.id] = (WorkState.CANCELLED, clearance.failed)
-                continue
-            try:
-                route = clearance.waits_for or router.route(order)
-            except Invalid as error:
-                endings[work.id] = (WorkState.REFUSED, str(error))
-                continue
-            if isinstance(route, Route):
-                routed[route.poller.name][work.id] = (order, route, clearance)
-            elif route != work.reason:
-                self._ledger.note(work.id, reason=route)
-        for name, candidates in routed.items():
-            if name in couriers:
-                endings |= self._admit(couriers[name], candidates)
-        await self._ledger.edit(endings, lambda order: finished(order, *endings[order.work.id]))
+        turns = placing.turns(full)
+        endings = placing.endings
+        for name in turns.keys() & couriers.keys():
+            endings |= self._send(couriers[name], turns[name])
 
-    def _admit(
-        self, courier: Courier, candidates: dict[str, _Routed]
-    ) -> dict[str, tuple[WorkState, str]]:
-        """Sends the next chunk of what the planner lets through. Returns what cannot ever go."""
+        def end(order: Order) -> Order | None:
+            return None if order.token else finished(order, *endings[order.work.id])
+
+        await self._ledger.edit(endings, end)
+
+    def _send(self, courier: Courier, turns: list[Turn]) -> dict[str, Ending]:
+        """Sends the next chunk. Returns what cannot ever go."""
         name, classes = courier.poller.name, self._fleet.settings.classes
-        waiting = [order for order, _, _ in candidates.values()]
-        turns, reasons = admit(courier.poller, self._ledger.orders.values(), waiting, classes)
-        for order in waiting:
-            if (reason := reasons.get(order.work.id)) != order.work.reason:
-                self._ledger.note(order.work.id, reason=reason)
         is_free = self._is_free("submit", name) and courier.paused_until <= time.monotonic()
         chunk: list[Parcel] = []
         refusals = {}
-        for order, route, clearance in map(candidates.__getitem__, turns):
+        for order, route, clearance in turns:
             if order.request.inputs and order.work.uploaded != 1:
                 if self._is_free("upload", name):
                     self._start("upload", name, self._upload(order, route))
@@ -223,9 +198,13 @@ class Dispatcher:
 
     async def _cancel(self, poller: Poller, orders: list[Order]) -> None:
         """Pays the cancellations that were asked for while the job's id was not known."""
-        complaints = await poller.backend.act(Action.CANCEL, [o.work.job or "" for o in orders])
-        poller.note_cancelled(o.seen for o in orders if o.seen and o.work.job not in complaints)
-        poller.note_action()
+        await poller.refresh(Scope.OWN_JOBS, spaced=False)
+        if poller.cluster.status is not ClusterStatus.OK:
+            return
+        if owning := await self.tracker.still_owning(orders):
+            complaints = await poller.backend.act(Action.CANCEL, [o.work.job or "" for o in owning])
+            poller.note_cancelled(o.seen for o in owning if o.seen and o.work.job not in complaints)
+            poller.note_action()
         await self._ledger.edit((o.work.id for o in orders), lambda o: replace(o, cancel=False))
 
     def _courier(self, poller: Poller) -> Courier:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from functools import partial
 
 import structlog
@@ -84,6 +85,9 @@ class Fleet:
         if self._discovery and not self._discovery.done() and set(names) != {LOCAL}:
             await asyncio.wait([self._discovery], timeout=_DISCOVERY_PATIENCE)
         return [self.poller(name) for name in dict.fromkeys(names)] or list(self.pollers.values())
+
+    def now(self, cluster: str) -> datetime:
+        return self.pollers[cluster].now() if cluster in self.pollers else now()
 
     def poller(self, name: str) -> Poller:
         if name not in self.pollers:

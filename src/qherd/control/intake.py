@@ -90,7 +90,7 @@ class Intake:
             await poller.first_look(poller.backend.settings.timeout if len(named) == 1 else None)
             if poller.cluster.status is not ClusterStatus.OK:
                 poller.note_action()
-        router = Router(self._fleet, self._ledger.orders.values(), {})
+        router = Router(self._fleet, self._ledger.engaged.values(), {})
         drafts = []
         for index, request in enumerate(requests):
             try:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
+from qherd.control.backlog import Backlog
 from qherd.control.journal import Journal
 from qherd.model.change import Change
 from qherd.model.errors import Conflict, NotFound
@@ -54,8 +55,13 @@ def unsent(order: Order, reason: str | None = None) -> Order:
 class Ledger:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self.orders = {order.work.id: order for order in journal.reader.orders()}
+        self.orders: dict[str, Order] = {}
         """The oldest first."""
+        self.engaged: dict[str, Order] = {}
+        """All but the plain jobs that have yet to be sent, of which there may be very many."""
+        self.backlog = Backlog()
+        for order in journal.reader.orders():
+            self._put(order)
         self._last_number = journal.reader.last_work_number()
         self._editing = asyncio.Lock()
         self.changed = asyncio.Event()
@@ -86,7 +92,7 @@ class Ledger:
             return result
 
     def _refuse_namesake(self, draft: Order, added: list[Order]) -> None:
-        for other in (*self.orders.values(), *added) if draft.request.service else ():
+        for other in (*self.engaged.values(), *added) if draft.request.service else ():
             if other.request.service and other.work.name == draft.work.name:
                 raise Conflict(f"the service {draft.work.name!r} is already {other.work.id}")
 
@@ -109,6 +115,8 @@ class Ledger:
         """For what is worked out afresh after a restart, such as why work waits."""
         if order := self.orders.get(work_id):
             self.orders[work_id] = amended(order, **changes)
+            if work_id in self.engaged:
+                self.engaged[work_id] = self.orders[work_id]
 
     async def get(self, ids: Sequence[str]) -> list[Work]:
         found = {i: self.orders[i].work for i in ids if i in self.orders}
@@ -119,6 +127,15 @@ class Ledger:
             return [found[work_id] for work_id in ids]
         except KeyError as missing:
             raise NotFound(f"there is no work {missing}; `qherd work` lists it all") from None
+
+    def _put(self, order: Order) -> None:
+        work = order.work
+        self.orders[work.id] = self.engaged[work.id] = order
+        if work.ended_at:
+            del self.orders[work.id]
+        if work.ended_at or not (order.token or work.job or work.role or order.is_supervised):
+            del self.engaged[work.id]
+        self.backlog.update(order)
 
     async def _commit(self, orders: list[Order]) -> None:
         if not orders:
@@ -132,9 +149,7 @@ class Ledger:
 
         def publish() -> None:
             for order in orders:
-                self.orders[order.work.id] = order
-                if order.work.ended_at:
-                    del self.orders[order.work.id]
+                self._put(order)
             self.changed.set()
 
         await self._journal.commit(Change(orders=orders, events=events), publish)

@@ -12,6 +12,7 @@ from qherd.config import ClusterSettings
 from qherd.control.backend import Backend
 from qherd.local.engine import Engine
 from qherd.local.listing import EXPLANATIONS, part_id
+from qherd.local.runner import NO_ROOM
 from qherd.model.cluster import LOCAL
 from qherd.model.errors import Invalid, Unreachable
 from qherd.model.job import Job
@@ -59,6 +60,10 @@ class LocalBackend(Backend):
     def explain(self, job: Job) -> str | None:
         return EXPLANATIONS.get(job.reason or "", "").format(dependency=job.dependency) or None
 
+    def as_submitted(self, job: Job, submission: Submission) -> Job:
+        """No id is used twice here, so a time could only mislead, after a step of the clock."""
+        return replace(job, submitted_at=None)
+
     async def output_path(self, job: Job, stream: Stream) -> str | None:
         return job.stdout
 
@@ -75,7 +80,8 @@ class LocalBackend(Backend):
                 job = self._engine.enqueue(*_with_directives(submission))
                 receipts.append(Receipt(Verdict.ACCEPTED, job))
         except (Invalid, OSError) as error:
-            receipts.append(Receipt(Verdict.REFUSED, words=str(error)))
+            is_full = isinstance(error, OSError) and error.errno in NO_ROOM
+            receipts.append(Receipt(Verdict.FULL if is_full else Verdict.REFUSED, words=str(error)))
         self._engine.schedule()
         return receipts
 

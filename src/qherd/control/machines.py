@@ -55,7 +55,7 @@ class Machines:
             aliens = list_processes(principal, pulse, jobs, (), only_aliens=True)
         return NodeDetail(
             node=with_age(node, at),
-            jobs=with_time_left(jobs, at),
+            jobs=with_time_left(jobs, self._fleet.now),
             gpus=pulse.vitals.gpus if pulse and pulse.vitals else None,
             aliens=aliens,
         )

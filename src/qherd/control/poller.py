@@ -38,7 +38,10 @@ class Poller:
         self.snapshot = snapshot
         self.site: Site | None = None
         self.resources_seen_at: datetime | None = None
+        """By the cluster's clock."""
         self.attempts = 0
+        self.is_failing = False
+        """Set as soon as a poll fails, whereas its status waits until that is stored."""
         self.heard_nodes: Container[str] = ()
         """Their status also depends on heartbeats, so the monitor announces it."""
         self.node_warnings: list[str] = []
@@ -71,11 +74,15 @@ class Poller:
         )
         if cluster.status is ClusterStatus.OK and cluster.observed_at:
             allowed = 2 * max(interval, cluster.poll_seconds or 0) + 10
-            if (now() - cluster.observed_at).total_seconds() > allowed:
+            if abs(now() - cluster.observed_at).total_seconds() > allowed:
                 return replace(
                     cluster, status=ClusterStatus.STALE, error="the next poll is overdue"
                 )
         return cluster
+
+    def now(self) -> datetime:
+        """By the cluster's clock, once that is known. Whatever is compared with its times uses it."""
+        return self.site.now() if self.site else now()
 
     async def first_look(self, patience: float | None = None) -> None:
         """Waits a little for the first poll, so that a server that has just started is useful."""
@@ -156,7 +163,7 @@ class Poller:
         backend, old = self.backend, self.snapshot
         expected = list(self._expected.values())
         self.site = site = await backend.connect(renew=True)
-        began_at, began = now(), time.monotonic()
+        began_at, began_there, began = now(), site.now(), time.monotonic()
         observation = await backend.observe(scope)
         everyone = scope is Scope.EVERYTHING
         cluster = replace(
@@ -183,7 +190,7 @@ class Poller:
                 expected=expected,
                 cancelled=cancelled,
                 part_id=backend.part_id,
-                at=began_at,
+                at=began_there,
             )
             return diff if diff.departed else conclude(diff, [])
 
@@ -200,8 +207,9 @@ class Poller:
             took = time.monotonic() - began
             self.snapshot = dataclasses.replace(new, cluster=replace(cluster, poll_seconds=took))
             self._cadence.succeeded(scope, took)
+            self.is_failing = False
             if scope > Scope.OWN_JOBS:
-                self.resources_seen_at = began_at
+                self.resources_seen_at = began_there
             for job in expected:
                 self._expected.pop(job.parent or job.id, None)
             if self._cancelled:
@@ -214,7 +222,7 @@ class Poller:
             log.info(
                 "cluster is ok", cluster=self.name, scheduler=site.scheduler, jobs=len(new.jobs)
             )
-        if any(a.since == began_at and a.job.user == site.user for a in new.awaited.values()):
+        if any(a.since == began_there and a.job.user == site.user for a in new.awaited.values()):
             self.note_action()
 
     async def _look_up(self, departed: list[Job]) -> list[Job] | None:
@@ -227,7 +235,7 @@ class Poller:
         return records
 
     async def _fail(self, error: QherdError) -> None:
-        status = ClusterStatus.STALE
+        self.is_failing, status = True, ClusterStatus.STALE
         if isinstance(error, NeedsLogin):
             status = ClusterStatus.NEEDS_LOGIN
         elif isinstance(error, Unreachable):

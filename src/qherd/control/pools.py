@@ -19,7 +19,7 @@ from qherd.control.steps import placed_in
 from qherd.model.classes import class_for
 from qherd.model.errors import Invalid
 from qherd.model.request import Request
-from qherd.model.units import format_duration, now
+from qherd.model.units import format_duration
 from qherd.model.work import Order, WorkState
 from qherd.planning.slices import MARGIN, Holding, Need, plan_pool
 
@@ -146,8 +146,8 @@ def _holding(order: Order, poller: Poller, used: int) -> Holding:
     work = order.work
     is_running = work.state is WorkState.RUNNING
     lasts: float = order.request.time or inf
-    if work.started_at and poller.site:
-        lasts -= (now() - work.started_at).total_seconds() + poller.site.clock_offset
+    if work.started_at:
+        lasts -= (poller.now() - work.started_at).total_seconds()
     if work.state is WorkState.FINISHING:
         lasts = 0
     return Holding(work.id, work.slices or 0, used, is_running, lasts)

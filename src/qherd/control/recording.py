@@ -1,8 +1,8 @@
 """Asks a cluster what a poll would, and keeps the answers whether or not they can be parsed."""
 
 import asyncio
-from collections.abc import Collection
-from datetime import timedelta
+from collections.abc import Callable, Collection
+from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -12,9 +12,8 @@ from qherd.control.scheduler_backend import SchedulerBackend
 from qherd.model.command import Command, Reply
 from qherd.model.errors import Invalid, QherdError, SchedulerError
 from qherd.model.job import ENDED, Job
-from qherd.model.observation import Scope
+from qherd.model.observation import Scope, Site
 from qherd.model.recording import LARGEST_ANSWER, LARGEST_RECORDING, Exchange, Recording, Stage
-from qherd.model.units import now
 from qherd.schedulers import SCHEDULERS
 from qherd.schedulers.base import Answer, Query, Scheduler
 from qherd.schedulers.redaction import Privacy, Redactor
@@ -40,7 +39,13 @@ async def record(backend: Backend, known: Collection[Job] = ()) -> Recording:
     if kind:
         # An adapter of its own, so that nothing that the polls have learnt is disturbed.
         scheduler = kind(backend.name, account.user, version, settings)
-        await _record_queries(recorder, scheduler, known, timedelta(seconds=account.clock_offset))
+        site = Site(
+            scheduler=kind.name,
+            user=account.user,
+            home=account.home,
+            clock_origin=account.clock_origin,
+        )
+        await _record_queries(recorder, scheduler, known, site.now)
     return Recording(
         qherd_version=__version__,
         scheduler=kind.name if kind else None,
@@ -51,11 +56,11 @@ async def record(backend: Backend, known: Collection[Job] = ()) -> Recording:
 
 
 async def _record_queries(
-    recorder: "_Recorder", scheduler: Scheduler, known: Collection[Job], clock_offset: timedelta
+    recorder: "_Recorder", scheduler: Scheduler, known: Collection[Job], now: Callable[[], datetime]
 ) -> None:
     ignoring = scheduler.ignored_variables
     await recorder.ask("survey", scheduler.survey(), ignoring)
-    poll = scheduler.observe(Scope.EVERYTHING, now() + clock_offset)
+    poll = scheduler.observe(Scope.EVERYTHING, now())
     seen = await recorder.ask("poll", poll, ignoring)
     own = {
         job.id: job for job in (*known, *(seen.jobs if seen else ())) if job.user == scheduler.user
@@ -63,10 +68,10 @@ async def _record_queries(
     jobs = sorted(own.values(), key=lambda job: job.state in ENDED)[-_JOBS_LOOKED_UP:]
     if not jobs:
         return
-    first = scheduler.outcomes(jobs, now() + clock_offset)
+    first = scheduler.outcomes(jobs, now())
     await recorder.ask("outcomes", first, ignoring)
     # An adapter may turn to slower sources only once the first have failed it.
-    second = scheduler.outcomes(jobs, now() + clock_offset)
+    second = scheduler.outcomes(jobs, now())
     if len(second.commands) > len(first.commands):
         await recorder.ask("outcomes again", second, ignoring)
 

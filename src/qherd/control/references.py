@@ -125,9 +125,8 @@ class References:
 
         def is_its(job: Job) -> bool:
             # The id may since have passed to a job that was submitted after the work ended.
-            offset = poller.site.clock_offset if poller and poller.site else 0
             born, end = job.submitted_at, work.ended_at
-            return not (born and end) or (born - end).total_seconds() < offset + 5
+            return not (born and end) or (born - end).total_seconds() < 5
 
         parts = poller.snapshot.parts(work.job) if poller else []
         if not (parts and is_its(parts[0])):
@@ -138,9 +137,12 @@ class References:
     async def _known_parts(self, poller: Poller, job_id: str) -> list[Job]:
         parts = listed_parts(poller, job_id) or _without_server(poller, job_id)
         is_partial = parts and parts[0].parent == job_id and parts[0].user != poller.cluster.user
-        if parts and not is_partial:
+        is_folded = parts and parts[0].state in ENDED and parts[0].id not in poller.snapshot.jobs
+        if parts and not (is_partial or is_folded):
             return parts
         stored = await asyncio.to_thread(self._reader.ended_parts, poller.name, job_id)
+        if is_folded:
+            return [job for job in stored if is_same_job(parts[0], job)][-1:] or parts
         return _latest([*stored, *parts])
 
     async def _search(self, poller: Poller, job_id: str) -> list[Job]:
@@ -167,7 +169,7 @@ class References:
     def _summary(self, parts: list[Job]) -> JobDetail | None:
         if not parts:
             return None
-        [job] = with_time_left([deciding_part(parts)], now())
+        [job] = with_time_left([deciding_part(parts)], self._fleet.now)
         waiting = next((part for part in parts if part.state in QUEUED), None)
         explanation = self._why_waiting(waiting) if waiting else None
         return JobDetail(
@@ -180,7 +182,8 @@ class References:
         why = why or (
             f"The scheduler says: {job.reason}." if job.reason else "The scheduler gives no reason."
         )
-        if job.expected_start_at and (ahead := (job.expected_start_at - now()).total_seconds()) > 0:
+        at = self._fleet.now(job.cluster)
+        if job.expected_start_at and (ahead := (job.expected_start_at - at).total_seconds()) > 0:
             why += f" It is expected to start in {format_duration(ahead)}."
         return why
 

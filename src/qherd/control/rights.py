@@ -70,7 +70,7 @@ class Rights:
         await self.check_sees(principal, refs)
         if principal.role is Role.ADMINISTRATOR:
             return
-        live = (o.work for o in self._ledger.orders.values() if o.work.owner == principal.name)
+        live = (o.work for o in self._ledger.engaged.values() if o.work.owner == principal.name)
         own = {f"{work.cluster}:{work.job}" for work in live if work.job}
         named = await self._ledger.get([ref for ref in refs if work_number(ref)])
         own.update(work.id for work in named if work.owner == principal.name)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from copy import copy
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
@@ -55,6 +56,13 @@ class Router:
                 seen_at = cluster in self._ready and self._ready[cluster].resources_seen_at
                 if seen_at and (order.sent_at > seen_at or order.work.state is WorkState.PENDING):
                     self._promised[cluster] += cpus_of(order)
+        self._at_first = self._submitted.copy(), self._promised.copy()
+
+    def afresh(self) -> "Router":
+        """One that has routed nothing yet."""
+        other = copy(self)
+        other._submitted, other._promised = (counts.copy() for counts in self._at_first)
+        return other
 
     def route(self, order: Order) -> Route | str:
         """A route, or why there is none yet. Raises `Invalid` if there never will be."""

@@ -1,7 +1,6 @@
 """A real cluster: a scheduler's adapter joined to a transport."""
 
 import asyncio
-import time
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
@@ -13,7 +12,7 @@ from qherd.model.errors import ClusterError, SchedulerError
 from qherd.model.job import Job
 from qherd.model.observation import Observation, Scope, Site
 from qherd.model.request import Action, Receipt, Stream, Submission, Verdict
-from qherd.model.units import now
+from qherd.model.units import now, uptime
 from qherd.schedulers import SCHEDULERS
 from qherd.schedulers.base import Answer, Query, Scheduler
 from qherd.transport.account import Account
@@ -21,6 +20,7 @@ from qherd.transport.channel import Channel
 from qherd.transport.staging import KEPT_DAYS, Staging
 
 _RELEARN_AFTER = 6 * 3600
+_STEP = 5.0
 _PROGRAMS = frozenset({"ssh"}).union(*(kind.programs for kind in SCHEDULERS.values()))
 _CLOCK_SLACK = timedelta(minutes=10)
 
@@ -30,6 +30,13 @@ class _Connection(Struct, frozen=True):
     account: Account
     site: Site
     made_at: float
+    made_on: datetime
+
+    @property
+    def is_current(self) -> bool:
+        """If our clock has been stepped, it may be `uptime` that stood still, as in a paused VM."""
+        age = uptime() - self.made_at
+        return age < _RELEARN_AFTER and abs((now() - self.made_on).total_seconds() - age) < _STEP
 
 
 class SchedulerBackend(Backend):
@@ -64,7 +71,7 @@ class SchedulerBackend(Backend):
     async def observe(self, scope: Scope) -> Observation:
         try:
             connection = await self._connected()
-            query = connection.scheduler.observe(scope, _cluster_now(connection))
+            query = connection.scheduler.observe(scope, connection.site.now())
             return await self._ask(connection.scheduler, query, urgent=True)
         except ClusterError:
             # The site may have been upgraded, or the user may have mended their profile.
@@ -73,7 +80,7 @@ class SchedulerBackend(Backend):
 
     async def outcomes(self, jobs: Sequence[Job]) -> list[Job]:
         connection = await self._connected()
-        query = connection.scheduler.outcomes(jobs, _cluster_now(connection))
+        query = connection.scheduler.outcomes(jobs, connection.site.now())
         return await self._ask(connection.scheduler, query, urgent=True)
 
     def part_id(self, parent: str, tasks: str) -> str:
@@ -109,7 +116,7 @@ class SchedulerBackend(Backend):
         connection = await self._connected()
         scheduler = connection.scheduler
         # An older directory may have been swept, so that winning its claim proves nothing.
-        fence_holds = now() - since < timedelta(days=KEPT_DAYS - 1)
+        fence_holds = connection.site.now() - since < timedelta(days=KEPT_DAYS - 1)
         receipts = {}
         inquiries = await Staging(self.shell, connection.account).inquire(tokens)
         for token, inquiry in zip(tokens, inquiries, strict=True):
@@ -124,8 +131,7 @@ class SchedulerBackend(Backend):
         if doubtful := [
             t for t, receipt in receipts.items() if receipt.verdict != Verdict.ACCEPTED
         ]:
-            start = since + timedelta(seconds=connection.site.clock_offset) - _CLOCK_SLACK
-            found = await self._ask(scheduler, scheduler.find(doubtful, start))
+            found = await self._ask(scheduler, scheduler.find(doubtful, since - _CLOCK_SLACK))
             receipts |= {token: Receipt(Verdict.ACCEPTED, job) for token, job in found.items()}
         return [receipts[token] for token in tokens]
 
@@ -158,7 +164,7 @@ class SchedulerBackend(Backend):
             return known
         async with self._connecting:
             known = self._connection
-            if known and not self._in_doubt and time.monotonic() - known.made_at < _RELEARN_AFTER:
+            if known and not self._in_doubt and known.is_current:
                 return known
             self.shell.forget_account()
             account = await self.shell.account()
@@ -170,10 +176,10 @@ class SchedulerBackend(Backend):
                 version=version,
                 user=account.user,
                 home=account.home,
-                clock_offset=account.clock_offset,
+                clock_origin=account.clock_origin,
                 accounting_lag=scheduler.accounting_lag,
             )
-            self._connection = _Connection(scheduler, account, site, time.monotonic())
+            self._connection = _Connection(scheduler, account, site, uptime(), now())
             self._in_doubt = False
             return self._connection
 
@@ -185,7 +191,3 @@ class SchedulerBackend(Backend):
             query.commands, ignoring=ignoring, urgent=urgent, digest=query.digest
         )
         return await asyncio.to_thread(query.parse, replies)
-
-
-def _cluster_now(connection: _Connection) -> datetime:
-    return now() + timedelta(seconds=connection.site.clock_offset)

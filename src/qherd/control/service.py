@@ -51,7 +51,7 @@ class Service:
         self.sources = Sources(fleet, ledger, journal, self.views)
         self.intake = Intake(fleet, ledger, references, self.uploads, self.rights)
         self.dispatcher = Dispatcher(fleet, ledger, journal, references, self.uploads)
-        self.actions = Actions(fleet, ledger, references)
+        self.actions = Actions(fleet, ledger, references, self.dispatcher.tracker)
         self.logs = Logs(fleet, references)
         self.alerts = Alerts(fleet, ledger, journal)
         self.stopping = stopping

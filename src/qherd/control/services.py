@@ -45,7 +45,7 @@ class Services:
         limit = service.needs.time or max(
             (c.seen.time_limit or 0 for c in kept if c.seen), default=0
         )
-        starts, retiring = plan_service(service.work.instances or 0, instances, limit, at)
+        starts, retiring = plan_service(service.work.instances or 0, instances, limit)
         if outcome or (next_start(failures) or at) > at:
             starts = []
         healthy = len({i.slot for i in instances if i.is_healthy and i.id not in retiring})
@@ -75,7 +75,9 @@ class Services:
         is_running = work.state is WorkState.RUNNING
         parts = poller.snapshot.parts(work.job) if poller and work.job and is_running else []
         is_healthy = is_running and (bool(work.healthy) or not has_check)
-        return Instance(work.id, child.slot, is_healthy, parts[0].deadline_at if parts else None)
+        deadline = parts[0].deadline_at if parts else None
+        time_left = deadline - poller.now() if poller and deadline else None
+        return Instance(work.id, child.slot, is_healthy, time_left)
 
     def _draft(self, service: Order, slot: int, number: int) -> Order | None:
         request, work, spec = service.request, service.work, service.request.service

@@ -4,7 +4,6 @@ import os
 import posixpath
 import secrets
 from collections.abc import Mapping
-from datetime import timedelta
 
 from msgspec.structs import replace
 
@@ -118,7 +117,7 @@ def expected_job(order: Order, poller: Poller, job_id: str, share: Share) -> Job
         user=poller.site.user,
         queue=order.work.queue,
         state=JobState.PENDING,
-        submitted_at=order.sent_at + timedelta(seconds=poller.site.clock_offset),
+        submitted_at=order.sent_at,
         parent=job_id if array else None,
         array_tasks=array,
         tasks=count_tasks(array) if array else 1,

@@ -47,13 +47,14 @@ class Supervisor:
                 self._wake.clear()
                 orders = [
                     o
-                    for o in self._ledger.orders.values()
+                    for o in self._ledger.engaged.values()
                     if o.is_supervised or o.work.role not in (None, "node")
                 ]
                 try:
                     await self._step(orders)
-                except Exception:
-                    log.exception("services and drivers are held up")
+                except Exception as error:
+                    is_bug = not isinstance(error, QherdError)
+                    log.error("services and drivers are held up", error=str(error), exc_info=is_bug)
                     await asyncio.sleep(1)
                 await at_most(_TICK if orders else None, self._wake.wait())
         finally:

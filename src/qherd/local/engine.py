@@ -39,6 +39,7 @@ class Engine:
         self._shares = max(self._memory // self._quantum, 1)
         self._offline_file = root / "offline"
         self._notify: Callable[[], None] | None = None
+        self._retry: asyncio.TimerHandle | None = None
         root.mkdir(0o700, exist_ok=True)
         everything = self._all_files()
         self._last_id = int(everything[-1].id) if everything else 0
@@ -147,17 +148,18 @@ class Engine:
                 complaints[named] = "it has already ended"
                 continue
             tasks = task_set(chosen.strip("[]")) or job.spec.all_tasks
-            withdrawn = set()
-            if action is Action.CANCEL:
-                withdrawn = tasks & (job.pending | job.held)
-                job.pending, job.held = job.pending - tasks, job.held - tasks
-                for task in tasks.intersection(job.running):
-                    job.stop(task, requeue=False)
-            elif action is Action.HOLD:
-                job.pending, job.held = job.pending - tasks, job.held | (job.pending & tasks)
-            else:
-                job.pending, job.held = job.pending | (job.held & tasks), job.held - tasks
-            job.save(withdrawn)
+            pending, held = job.pending, job.held
+            try:
+                if action is Action.CANCEL:
+                    job.leave_waiting(pending - tasks, held - tasks)
+                    for task in tasks.intersection(job.running):
+                        job.stop(task, requeue=False)
+                elif action is Action.HOLD:
+                    job.leave_waiting(pending - tasks, held | (pending & tasks))
+                else:
+                    job.leave_waiting(pending | (held & tasks), held - tasks)
+            except OSError as error:
+                complaints[named] = f"it cannot be recorded: {error}"
         self.schedule()
         return complaints
 
@@ -205,6 +207,16 @@ class Engine:
     def schedule(self) -> None:
         if self._notify is None:
             return
+        try:
+            self._schedule()
+        except OSError:
+            # The disk is full, and nothing else may come to wake the engine once it is not.
+            if self._retry:
+                self._retry.cancel()
+            self._retry = asyncio.get_running_loop().call_later(1, self.schedule)
+        self._notify()
+
+    def _schedule(self) -> None:
         offline = "Offline" if self._offline_reason() else None
         claims = []
         for job in list(self._live.values()):
@@ -223,22 +235,22 @@ class Engine:
             job.reason = job.reason or (
                 "ArrayLimit" if job.room <= 0 else allotment.why_waiting(job_id)
             )
-        self._notify()
 
     def _impediment(self, job: LiveJob) -> str | None:
         spec = job.spec
         if any(other in self._live for other in spec.after + spec.after_any):
             return "Dependency"
-        if spec.after and not job.files.launched_tasks():
+        if spec.after and not job.has_begun:
             for other in spec.after:
                 if {row.state for row in self._ended(other, set())} != {JobState.COMPLETED}:
-                    withdrawn, job.pending, job.held = job.pending | job.held, set(), set()
-                    job.save(withdrawn, f"job {other}, which it depends on, did not complete")
+                    why = f"job {other}, which it depends on, did not complete"
+                    job.leave_waiting(set(), set(), why)
                     return "Dependency"
         return None
 
     def _launch(self, job: LiveJob, task: int) -> None:
         job.pending.remove(task)
+        job.has_begun = True
         job.running[task] = time.time()
         runner = None
         # A failure shows as a runner that is not there, which ends the task as lost.

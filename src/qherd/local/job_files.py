@@ -7,6 +7,7 @@ task that was launched has `N.run`, locked while its runner lives, then `N.out` 
 import contextlib
 import fcntl
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -71,10 +72,13 @@ class JobFiles:
         """The job exists, whole, from the moment that its directory has its name."""
         draft = JobFiles(self.path.with_name(f".{spec.token}"))
         draft.path.mkdir(0o700)
-        (draft.path / "script").write_bytes(script)
-        draft._environment.write_bytes(msgspec.json.encode(environment))
-        draft.save(spec)
-        draft.path.rename(self.path)
+        try:
+            (draft.path / "script").write_bytes(script)
+            draft._environment.write_bytes(msgspec.json.encode(environment))
+            draft.save(spec)
+            draft.path.rename(self.path)
+        finally:
+            shutil.rmtree(draft.path, ignore_errors=True)
 
     def save(self, spec: Spec) -> None:
         self._replace("job.json", spec)

@@ -1,5 +1,6 @@
 """A local job that still has a task to run or running."""
 
+import contextlib
 import time
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ class LiveJob:
     def __init__(self, files: JobFiles, spec: Spec, user: str) -> None:
         self.files, self.spec, self._user = files, spec, user
         launched = files.launched_tasks()
+        self.has_begun = bool(launched)
         self.held = task_set(spec.held) - launched
         self.pending = spec.all_tasks - launched - self.held - task_set(spec.withdrawn)
         self.running = {
@@ -45,16 +47,22 @@ class LiveJob:
 
     def requeue(self, task: int) -> None:
         self.spec = replace(self.spec, restarts=self.spec.restarts + 1)
-        self.files.save(self.spec)
+        # Only the count of restarts is at stake.
+        with contextlib.suppress(OSError):
+            self.files.save(self.spec)
         self.files.forget_launch(task)
         self.cancelling.discard(task)
         self.pending.add(task)
 
-    def save(self, withdrawn: set[int], reason: str | None = None) -> None:
-        self.spec = replace(
+    def leave_waiting(self, pending: set[int], held: set[int], reason: str | None = None) -> None:
+        """Its other waiting tasks are withdrawn. If that cannot be stored, nothing changes."""
+        withdrawn = ((self.pending | self.held) - pending - held) | task_set(self.spec.withdrawn)
+        spec = replace(
             self.spec,
-            held=fold_tasks(self.held),
-            withdrawn=fold_tasks(withdrawn | task_set(self.spec.withdrawn)),
+            held=fold_tasks(held),
+            withdrawn=fold_tasks(withdrawn),
             withdrawn_reason=reason,
         )
-        self.files.save(self.spec)
+        if spec != self.spec:
+            self.files.save(spec)
+        self.spec, self.pending, self.held = spec, pending, held

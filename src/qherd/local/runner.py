@@ -4,6 +4,7 @@ It is started as a program, and holds the inherited lock on the task's `.run` fi
 """
 
 import contextlib
+import errno
 import json
 import os
 import signal
@@ -11,11 +12,14 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 
+Result = TypeVar("Result")
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _TICK = 0.25
 _KILL_WAIT = 5
 
@@ -25,8 +29,8 @@ def main() -> None:
     stem = order["stem"]
     started = {"started_at": time.time(), "host": socket.gethostname()}
     # From here on the task counts as begun, and is never begun again.
-    _note(order["lock"], started)
-    with Path(f"{stem}.out").open("ab") as output:
+    _once_there_is_room(lambda: _note(order["lock"], started))
+    with _once_there_is_room(lambda: Path(f"{stem}.out").open("ab", buffering=0)) as output:
         try:
             job = subprocess.Popen(
                 order["argv"],
@@ -38,16 +42,29 @@ def main() -> None:
                 start_new_session=True,
             )
         except OSError as error:
-            output.write(f"qherd: cannot start the job: {error}\n".encode(errors="replace"))
+            with contextlib.suppress(OSError):
+                output.write(f"qherd: cannot start the job: {error}\n".encode(errors="replace"))
             cause, status = "launch", 127
         else:
-            _note(order["lock"], {"pid": job.pid, "born": psutil.Process(job.pid).create_time()})
+            born = psutil.Process(job.pid).create_time()
+            with contextlib.suppress(OSError):
+                _note(order["lock"], {"pid": job.pid, "born": born})
             cause, status = _watch(job, order, Path(f"{stem}.cancel"))
     scratch = Path(f"{stem}.tmp")
-    scratch.write_text(
-        json.dumps(started | {"ended_at": time.time(), "cause": cause, "status": status})
-    )
+    ending = json.dumps(started | {"ended_at": time.time(), "cause": cause, "status": status})
+    _once_there_is_room(lambda: scratch.write_text(ending))
     scratch.replace(f"{stem}.end")
+
+
+def _once_there_is_room(write: Callable[[], Result]) -> Result:
+    """A full disk delays a task's start, or the news of its end, and loses neither."""
+    while True:
+        try:
+            return write()
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+        time.sleep(1)
 
 
 def _note(lock: int, facts: dict[str, Any]) -> None:

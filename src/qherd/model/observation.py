@@ -1,11 +1,13 @@
 """What one look at a cluster asks for and yields."""
 
+from datetime import UTC, datetime
 from enum import IntEnum
 
 from msgspec import Struct
 
 from qherd.model.cluster import Node, Queue
 from qherd.model.job import Job
+from qherd.model.units import now, uptime
 
 
 class Scope(IntEnum):
@@ -38,10 +40,16 @@ class Site(Struct, frozen=True, kw_only=True):
     version: str | None = None
     user: str
     home: str
-    clock_offset: float = 0
-    """The cluster's clock minus ours, in seconds."""
+    clock_origin: float | None = None
+    """The cluster's time when our `uptime` was zero; null where it goes by our clock."""
     accounting_lag: float = 0
     """How long after a job leaves the queue its outcome may still turn up."""
+
+    def now(self) -> datetime:
+        """The time on the cluster, which no step of our own clock changes."""
+        if self.clock_origin is None:
+            return now()
+        return datetime.fromtimestamp(self.clock_origin + uptime(), UTC)
 
 
 class Excerpt(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Durations, sizes and times, as people type and read them."""
 
 import re
+import time
 from datetime import UTC, datetime
 
 from qherd.model.errors import Invalid
@@ -16,6 +17,11 @@ LONGEST_DURATION = 3650 * 86_400
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def uptime() -> float:
+    """Seconds on a clock that nobody can set, and that goes on while the machine sleeps."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 def parse_duration(text: str) -> float:

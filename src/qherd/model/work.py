@@ -98,6 +98,7 @@ class Order(Struct, frozen=True, kw_only=True):
     token: str | None = None
     """Set from before an attempt is sent until it is known to have made no job."""
     sent_at: datetime | None = None
+    """By the cluster's clock."""
     seen: Job | None = None
     """Tells its job from a later one with the same id."""
     earlier: dict[JobState, int] = {}

@@ -98,7 +98,8 @@ class ReleaseWhenIdle(BasePolicy):
     def decide(self, situation: Situation) -> Wish:
         self._nodes = {node.name for node in situation.nodes}
         has_work = situation.running or any(ask.nodes <= situation.max for ask in situation.waiting)
-        if has_work or (self._nodes and not self._worked_at):
+        is_in_future = self._worked_at and self._worked_at > situation.now
+        if has_work or is_in_future or (self._nodes and not self._worked_at):
             self._worked_at = situation.now
         if self._worked_at and (situation.now - self._worked_at).total_seconds() < self._idle:
             return Wish(

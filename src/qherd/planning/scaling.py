@@ -46,6 +46,22 @@ def backoff(failures: int, settings: SourceSettings) -> timedelta:
     return timedelta(seconds=min(settings.cooldown * 2 ** min(failures, 20), _LONGEST_BACKOFF))
 
 
+def no_later_than(source: Source, now: datetime) -> Source:
+    """Times that a step of the clock has put in the future would hold everything up until then."""
+    nodes = tuple(
+        replace(node, since=min(node.since, now), started_at=min(node.started_at, now))
+        for node in source.nodes
+    )
+    return replace(
+        source,
+        nodes=nodes,
+        starts=tuple(min(at, now) for at in source.starts),
+        failed_at=source.failed_at and min(source.failed_at, now),
+        acted_at=source.acted_at and min(source.acted_at, now),
+        surplus_since=source.surplus_since and min(source.surplus_since, now),
+    )
+
+
 def observed(
     source: Source,
     listed: Mapping[str, Node],

@@ -15,11 +15,12 @@ class Instance(Struct, frozen=True):
     id: str
     slot: int
     is_healthy: bool
-    deadline: datetime | None
+    time_left: timedelta | None
 
 
 def recent(failures: Sequence[datetime], now: datetime) -> tuple[datetime, ...]:
-    return tuple(at for at in failures if now - at < FAILURE_WINDOW)
+    """Those that a step of the clock has put in the future count as just now."""
+    return tuple(min(at, now) for at in failures if now - at < FAILURE_WINDOW)
 
 
 def next_start(failures: Sequence[datetime]) -> datetime | None:
@@ -30,7 +31,7 @@ def next_start(failures: Sequence[datetime]) -> datetime | None:
 
 
 def plan_service(
-    wanted: int, instances: Sequence[Instance], time_limit: int | None, now: datetime
+    wanted: int, instances: Sequence[Instance], time_limit: int | None
 ) -> tuple[list[int], list[str]]:
     """The slots that need a new instance, and the instances to retire. They come oldest first.
 
@@ -44,7 +45,8 @@ def plan_service(
     retiring = [instance.id for instance in instances if instance.slot >= wanted]
     for slot in range(wanted):
         line = by_slot[slot]
-        if not line or (len(line) == 1 and line[0].deadline and line[0].deadline - now <= lead):
+        left = line[0].time_left if len(line) == 1 else None
+        if not line or (left is not None and left <= lead):
             starts.append(slot)
         elif line[-1].is_healthy:
             retiring += [instance.id for instance in line[:-1]]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import logging
 import os
 import signal
 import sys
@@ -29,6 +30,10 @@ log = structlog.get_logger()
 
 def serve(home: Home, port: int | None, idle_exit: float | None) -> None:
     """With `idle_exit` it is a background server, which has only its Unix socket."""
+    # Unlike a print, this never raises, so that a full disk stops no loop that logs.
+    logging.raiseExceptions = False
+    lines = logging.Logger("qherd")
+    lines.addHandler(logging.StreamHandler())
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
@@ -40,7 +45,7 @@ def serve(home: Home, port: int | None, idle_exit: float | None) -> None:
                 repr_native_str=True,
             ),
         ],
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: lines,
     )
     if home.root:
         # A server that starts again does so from the directory below.

@@ -6,13 +6,13 @@ variables that they changed. Those are held in memory only.
 
 import os
 import secrets
-import time
 from shlex import quote
 
 from msgspec import Struct
 
 from qherd.model.command import Reply
 from qherd.model.errors import SchedulerError
+from qherd.model.units import uptime
 from qherd.transport.script import VARIABLE_NAME, Step, exports
 from qherd.transport.session import Sessions
 
@@ -22,7 +22,8 @@ _OF_ONE_SHELL = ("_", "SHLVL", "PWD", "OLDPWD", "IFS", "SHELLOPTS", "BASHOPTS", 
 class Account(Struct, frozen=True):
     user: str
     home: str
-    clock_offset: float
+    clock_origin: float
+    """Its time when our `uptime` was zero."""
     environment: dict[str, str]
     from_setup: dict[str, str]
     prelude: str
@@ -47,7 +48,7 @@ async def discover_account(sessions: Sessions, setup: str | None) -> Account:
         line = quote("exec sh -c 'eval \"$QHERD_SCRIPT\"'")
         login = f'QHERD_SCRIPT={quote(dump)} $qherd_limit "${{SHELL:-sh}}" -l'
         steps.append(Step(f"{limit}true && qherd_limit={quote(limit)}; echo {line} | {login}"))
-    asked_at = time.time()
+    asked_at = uptime()
     user, clock, timeout, plain_dump, *login_dump = await sessions.run("", steps, urgent=True)
     plain = _variables(plain_dump, mark)
     if not (plain and clock.text.strip().isdigit()):
@@ -65,7 +66,7 @@ async def discover_account(sessions: Sessions, setup: str | None) -> Account:
     return Account(
         user=user.text.strip(),
         home=plain.get("HOME", "/"),
-        clock_offset=int(clock.text) - asked_at,
+        clock_origin=int(clock.text) - asked_at,
         environment=after,
         from_setup=dict(after.items() - before.items()),
         prelude=_prelude(plain, after),

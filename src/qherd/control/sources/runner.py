@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Coroutine
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import structlog
@@ -106,7 +106,7 @@ class Runner:
         wish, names = await self._consult(self._fresh_poller())
         unpaused = replace(self.source, paused=None)
         return replace(
-            scaling.decided(unpaused, wish, names, self.settings, now())[1], dry_run=True
+            scaling.decided(unpaused, wish, names, self.settings, self._now())[1], dry_run=True
         )
 
     async def _tick(self) -> None:
@@ -117,8 +117,11 @@ class Runner:
         poller = self._fresh_poller()
         seen_at, listed, settings = poller.resources_seen_at, poller.snapshot.nodes, self.settings
         assert seen_at
+        await self.change(lambda source: scaling.no_later_than(source, self._now()))
         await self.change(
-            lambda s: replace(scaling.observed(s, listed, seen_at, settings, now()), frozen=None)
+            lambda s: replace(
+                scaling.observed(s, listed, seen_at, settings, self._now()), frozen=None
+            )
         )
         if self.source.is_paused_by_user and not self.is_retired:
             return
@@ -127,7 +130,8 @@ class Runner:
             settings = replace(settings, dry_run=False, policy=replace(settings.policy, min=0))
 
         def decide(source: Source) -> Source:
-            new, decision = scaling.decided(source, wish, names, settings, now())
+            self._fresh_poller()
+            new, decision = scaling.decided(source, wish, names, settings, self._now())
             if not settings.dry_run:
                 return new
             source = replace(
@@ -137,7 +141,6 @@ class Runner:
             is_news = any(moves[-1]) and moves.count(moves[-1]) == 1
             return scaling.noted(source, replace(decision, dry_run=True)) if is_news else source
 
-        self._fresh_poller()
         await self.change(decide)
 
     async def _record(self) -> None:
@@ -158,6 +161,10 @@ class Runner:
             )
             self.recorded = figures
 
+    def _now(self) -> datetime:
+        """The watched cluster's time, so that a step of our own clock times no node out."""
+        return self._fleet.now(self.settings.watch)
+
     def _fresh_poller(self) -> Poller:
         poller = self._fleet.poller(self.settings.watch)
         poller.note_reader()
@@ -166,8 +173,11 @@ class Runner:
             raise Conflict(
                 f"{cluster.name} is {cluster.status}: {cluster.error or 'not polled yet'}"
             )
+        if poller.is_failing:
+            raise Conflict(f"{cluster.name} is stale: its last poll failed")
         allowed = timedelta(seconds=2 * max(cluster.interval or 0, cluster.poll_seconds or 0) + 10)
-        if now() - (cluster.all_observed_at or poller.resources_seen_at) > allowed:
+        listed_at = cluster.all_observed_at or cluster.observed_at
+        if not listed_at or abs(now() - listed_at) > allowed:
             raise Conflict(f"the listing of all jobs on {cluster.name} is too old")
         if not poller.snapshot.nodes and self.source.nodes and not poller.snapshot.queues:
             raise Conflict(f"{cluster.name} lists neither nodes nor queues, which cannot be right")
@@ -182,7 +192,7 @@ class Runner:
             self._demand = ((snapshot, own), await asyncio.to_thread(demand, jobs, own))
         waiting, blocked, running = self._demand[1]
         situation = Situation(
-            now=now(),
+            now=self._now(),
             waiting=waiting,
             blocked=blocked,
             running=running,
@@ -216,10 +226,12 @@ class Runner:
                 continue
             seen = poller.snapshot.nodes.get(node.name) if poller else None
             if node.state is NodeState.STARTING:
-                self._begin(node, self._start(node))
+                # Its time to boot is measured by the cluster's clock, which must be known.
+                if not poller or poller.site:
+                    self._begin(node, self._start(node))
             elif node.state in _GOING:
                 pause = scaling.backoff(node.failed_stops - 1, self.settings)
-                if not node.failed_stops or now() - node.since >= pause:
+                if not node.failed_stops or self._now() - node.since >= pause:
                     self._begin(node, self._stop(node))
             elif poller and not (node.is_told or self.source.frozen):
                 if node.state is NodeState.DRAINING:
@@ -254,7 +266,9 @@ class Runner:
         await self.change(apply)
 
     async def _lose(self, node: SourceNode, why: str) -> None:
-        await self._edit(node, lambda source, n: scaling.lost(source, n, why, self.settings, now()))
+        await self._edit(
+            node, lambda source, n: scaling.lost(source, n, why, self.settings, self._now())
+        )
 
     async def _start(self, node: SourceNode) -> None:
         # After a crash it is not known whether the command ran, so the node is waited for instead.
@@ -269,7 +283,8 @@ class Runner:
                 await self._lose(node, str(error))
                 return
         await self._edit(
-            node, lambda s, n: scaling.with_node(s, scaling.moved(n, NodeState.DEPLOYING, now()))
+            node,
+            lambda s, n: scaling.with_node(s, scaling.moved(n, NodeState.DEPLOYING, self._now())),
         )
 
     async def _tell(
@@ -279,7 +294,7 @@ class Runner:
             await poller.backend.set_offline([node.name], reason)
         # The next listing to count must begin after this, so that it shows a job that slipped in.
         await self._edit(
-            node, lambda s, n: scaling.with_node(s, replace(n, is_told=True, since=now()))
+            node, lambda s, n: scaling.with_node(s, replace(n, is_told=True, since=self._now()))
         )
         await poller.refresh(Scope.ROUTINE)
 
@@ -292,7 +307,7 @@ class Runner:
         except QherdError as error:
             failed = {"error": f"cannot stop it: {error}", "failed_stops": node.failed_stops + 1}
             await self._edit(
-                node, lambda s, n: scaling.with_node(s, replace(n, since=now(), **failed))
+                node, lambda s, n: scaling.with_node(s, replace(n, since=self._now(), **failed))
             )
             return
         await self._edit(
