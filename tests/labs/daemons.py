@@ -74,6 +74,11 @@ class Daemon:
                 self.process.wait()
             self.process = None
 
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.process = None
+
     @contextlib.contextmanager
     def frozen(self):
         self.process.send_signal(signal.SIGSTOP)

@@ -1,7 +1,8 @@
 """A real Slurm cluster kept wholly inside one directory.
 
 Nodes n1 (with four GPUs) and n2 run jobs. Any further nodes borrow n1's slurmd to answer pings:
-they hold allocations, which is enough to fill a queue, but cannot run scripts.
+they hold allocations, which is enough to fill a queue, but cannot run scripts. Spare
+nodes, in the queue `spare`, are down until someone runs `slurmd -D -N spare1`.
 """
 
 import getpass
@@ -20,13 +21,13 @@ OTHER_USER = "nobody"
 class Slurm:
     """`root` must be a short path that everyone can traverse, as munged demands."""
 
-    def __init__(self, root, *, nodes=2, accounting=False, **options):
+    def __init__(self, root, *, nodes=2, spare_nodes=0, accounting=False, **options):
         self.root, self.nodes, self.accounting = root, nodes, accounting
         self.conf = root / "slurm.conf"
         self.env = {"PATH": SYSTEM_PATH, "SLURM_CONF": str(self.conf)}
         self.work = root / "work"
         if not self.conf.exists():
-            self._configure(options)
+            self._configure(spare_nodes, options)
         self.port = int((root / "port").read_text())
         self.munged = self._daemon(
             "munged",
@@ -58,7 +59,7 @@ class Slurm:
             "--innodb-flush-log-at-trx-commit=0",
         ]
 
-    def _configure(self, options):
+    def _configure(self, spare_nodes, options):
         root, user, host = self.root, getpass.getuser(), socket.gethostname().split(".")[0]
         # Slurm binds either to every address or to the one that the host name resolves to.
         address = socket.gethostbyname(socket.gethostname())
@@ -133,6 +134,14 @@ class Slurm:
             "PartitionName=debug Nodes=n1 MaxTime=30",
             "PartitionName=maint Nodes=n2 State=DOWN",
         ]
+        if spare_nodes:
+            assert spare_nodes <= 5, "there are only five ports for them"
+            for number in range(1, spare_nodes + 1):
+                layout.append(
+                    f"NodeName=spare{number} {here} Port={port + 4 + number} CPUs=2 "
+                    "RealMemory=999 State=DOWN Reason=qherd"
+                )
+            layout.append(f"PartitionName=spare Nodes=spare[1-{spare_nodes}]")
         if simulated := self.nodes - 2:
             layout.append(
                 f"NodeName=sim[00001-{simulated:05}] {here} Port={port + 1} "
@@ -164,7 +173,8 @@ class Slurm:
         return self
 
     def _nodes_ready(self):
-        states = self.run("sinfo", "-ho", "%t", check=False)
+        rows = self.run("sinfo", "-ho", "%R %t", check=False).splitlines()
+        states = " ".join(row for row in rows if not row.startswith("spare"))
         return states and "unk" not in states and "*" not in states
 
     def stop(self):
