@@ -64,7 +64,7 @@ class Metrics:
             scrape.add("events_total", service.journal.seq)
         scrape.add("config_ok", not service.fleet.config_error)
         scrape.add("build_info", 1, __version__)
-        return scrape.text()
+        return await asyncio.to_thread(scrape.text)
 
     def _note_reader(self, names: Sequence[str]) -> None:
         self._scraped_at |= dict.fromkeys(names, time.monotonic())
