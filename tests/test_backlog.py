@@ -1,19 +1,35 @@
-"""Much waiting work, of which the dispatcher looks only at the front."""
+"""Much waiting work, of which the dispatcher looks only at the front, and large arrays."""
 
 import asyncio
+import contextlib
 from collections import Counter
 
 from qherd import Request
+from qherd.cache import job_diff
 from qherd.control.dependencies import Dependencies
 from qherd.control.placing import Placing
 from qherd.control.router import Router
 from qherd.control.service import Service
 from qherd.home import Home
+from qherd.model.observation import Scope
 from qherd.model.principal import Principal, Role
 from qherd.store.database import open_database
 from tests.labs.daemons import until
 
 SLEEP = ("sleep", "600")
+ANN = Principal(name="ann", role=Role.ADMINISTRATOR)
+
+
+@contextlib.asynccontextmanager
+async def service_in(root, config):
+    home = Home(root)
+    home.config_file.write_text(config)
+    home.state.mkdir()
+    service = Service(home, open_database(home.database), asyncio.Event())
+    try:
+        yield service
+    finally:
+        await service.journal.close()
 
 
 def test_a_window_is_shared_exactly_among_long_lines_and_the_rest_say_why(qherd):
@@ -44,10 +60,10 @@ def test_a_pass_looks_at_no_more_work_when_more_is_waiting(tmp_path, monkeypatch
         monkeypatch.setattr(owner, method, lambda *args: looks.update([method]) or real(*args))
 
     async def looks_of_a_pass(service, more):
-        ledger, ann = service.ledger, Principal(name="ann", role=Role.ADMINISTRATOR)
-        firsts = await service.intake.accept(ann, [Request(command=("true",))] * more)
+        ledger = service.ledger
+        firsts = await service.intake.accept(ANN, [Request(command=("true",))] * more)
         await service.intake.accept(
-            ann, [Request(command=("true",), after=(w.id,)) for w in firsts]
+            ANN, [Request(command=("true",), after=(w.id,)) for w in firsts]
         )
         for _ in range(2):
             looks.clear()
@@ -58,19 +74,37 @@ def test_a_pass_looks_at_no_more_work_when_more_is_waiting(tmp_path, monkeypatch
         return dict(looks)
 
     async def main():
-        home = Home(tmp_path)
-        home.config_file.write_text("[clusters.local]\nmax_jobs = 2")
-        home.state.mkdir()
-        service = Service(home, open_database(home.database), asyncio.Event())
-        await service.fleet.start()
-        try:
-            assert await looks_of_a_pass(service, 600) == await looks_of_a_pass(service, 1500)
-        finally:
-            await service.fleet.close(False)
-            await service.journal.close()
+        async with service_in(tmp_path, "[clusters.local]\nmax_jobs = 2") as service:
+            await service.fleet.start()
+            try:
+                assert await looks_of_a_pass(service, 600) == await looks_of_a_pass(service, 1500)
+            finally:
+                await service.fleet.close(False)
 
     counting(Router, "route")
     counting(Dependencies, "clear")
+    asyncio.run(main())
+
+
+def test_a_task_that_is_folded_away_keeps_its_own_record_and_output(tmp_path, monkeypatch):
+    command = ("sh", "-c", "echo task $QHERD_TASK_ID; exit $((QHERD_TASK_ID % 2))")
+
+    async def main():
+        async with service_in(tmp_path, "[clusters.local]\ncpus = 2") as service, service.running():
+            await service.intake.accept(ANN, [Request(command=command, array="1-16")])
+            async with asyncio.timeout(120):
+                while not (end := (await service.await_change(["w1"], 60))[0]).ended:
+                    pass
+            assert end.work.states == {"failed": 8, "completed": 8}
+            poller = service.fleet.poller("local")
+            await poller.refresh(Scope.EVERYTHING)
+            assert len(poller.snapshot.jobs) < 16
+            for task in range(1, 17):
+                [job] = await service.references.parts(f"local:1_{task}")
+                output = await service.logs.read(job.ref, "stdout", 0)
+                assert (job.exit_code, output.data) == (task % 2, b"task %d\n" % task)
+
+    monkeypatch.setattr(job_diff, "ENDED_TASKS_SHOWN", 4)
     asyncio.run(main())
 
 

@@ -6,7 +6,7 @@ from qherd.control.fleet import Fleet
 from qherd.control.ledger import Ledger
 from qherd.control.references import References
 from qherd.model.errors import ClusterError, NotFound
-from qherd.model.work import Detail, Order, WorkState, split_ref
+from qherd.model.work import Detail, Order, WorkState, split_ref, work_number
 
 
 class Clearance(Struct, frozen=True):
@@ -53,9 +53,11 @@ class Dependencies:
     def still_to_be_sent(self, order: Order) -> tuple[str, ...]:
         """If the order can go nowhere until one of them changes, the work that it depends on."""
         refs = order.request.after + order.request.after_any
-        others = [self._ledger.orders.get(ref) for ref in refs]
-        is_stuck = all(others) and any(other and not other.work.job for other in others)
-        return refs if is_stuck and not order.request.after_services else ()
+        if order.request.after_services or not all(map(work_number, refs)):
+            return ()
+        live = tuple(ref for ref in refs if ref in self._ledger.orders)
+        is_stuck = any(not self._ledger.orders[ref].work.job for ref in live)
+        return live if is_stuck else ()
 
     async def _detail(self, ref: str) -> Detail | None:
         if ref not in self._details:
