@@ -19,7 +19,16 @@ class Stepping(Struct, frozen=True):
 _STEPPING = {
     "local": Stepping(job_variables=("QHERD_JOB_ID",)),
     "slurm": Stepping(
-        launch=("srun", "--overlap", "--nodes=1", "--ntasks=1", "--export=ALL", "--quiet"),
+        # Before 22.05, steps that overlap still wait for each other's memory, unless it is 0.
+        launch=(
+            "srun",
+            "--overlap",
+            "--mem=0",
+            "--nodes=1",
+            "--ntasks=1",
+            "--export=ALL",
+            "--quiet",
+        ),
         job_variables=("SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_"),
         kept_variables=("SLURM_CONF", "SLURM_CONF_SERVER"),
     ),
