@@ -43,9 +43,17 @@ class Bench:
         self.empty = peak_megabytes(qherd.server.pid)
 
     def add(self, name):
-        """The first poll, with the login before it."""
+        self.configure(name)
+        self.await_first_poll(name)
+
+    def configure(self, name):
+        """Requests wait while a changed file is read, which is no part of a poll."""
         settings = {"scheduler": "slurm", "commands": self.queue.commands, "interval": "1h"}
         self.qherd.configure(clusters={name: self._sshd.settings | settings})
+        self.client.clusters("local")
+
+    def await_first_poll(self, name):
+        """With the login before it."""
         while not (cluster := self.qherd.cluster(name)).polls:
             assert not cluster.error, cluster.error
             time.sleep(0.2)
@@ -113,7 +121,10 @@ def measure(sshd, jobs):
         if jobs >= JUDGED_AT:
             bench.queue.move_on()
             report_waits("a repeat poll", bench.waits_during(bench.poll))
-            report_waits("a first poll", bench.waits_during(lambda: bench.add("other")))
+            bench.rest()
+            bench.configure("other")
+            waits = bench.waits_during(lambda: bench.await_first_poll("other"))
+            report_waits("a first poll", waits)
     return costs
 
 
