@@ -12,7 +12,7 @@ import pytest
 from qherd.config import ClusterSettings, parse_settings
 from qherd.control import uploads
 from qherd.control.inventory import Inventory
-from qherd.model.errors import Invalid
+from qherd.model.errors import Invalid, QherdError
 from qherd.server.protocol import LARGEST_HEAD
 from tests.conftest import running_qherd
 from tests.manual import PAGES, ROOT
@@ -34,6 +34,7 @@ CONSTANTS = {
     "Unfinished": "control.intake.MOST_UNFINISHED",
     "A request's URL": "server.protocol.LARGEST_HEAD",
     "A body": "api.app.LARGEST_WORK_BODY",
+    "One for": "api.work.LARGEST_REF_LIST",
     "Any other body": "api.app.LARGEST_BODY",
     "Requests": "model.request.MOST_REQUESTS",
     "References": "model.work.MOST_REFS",
@@ -123,7 +124,9 @@ def test_a_request_past_a_limit_is_refused(server, case):
     assert response.status in (400, 413) and message in json.load(response)["detail"]
 
 
-@pytest.mark.parametrize(("path", "limit"), [("work", "256 MB"), ("uploads", "102,400 MB")])
+@pytest.mark.parametrize(
+    ("path", "limit"), [("work", "256 MB"), ("lookup", "32 MB"), ("uploads", "102,400 MB")]
+)
 def test_a_body_that_is_too_large_is_refused_before_it_is_sent(server, path, limit):
     response = server.request(f"/api/v1/{path}", "POST", b"", **{"Content-Length": str(1 << 40)})
     assert response.status == 413 and limit in json.load(response)["detail"]
@@ -166,6 +169,19 @@ def test_too_many_inputs_are_refused_on_both_sides(server, tmp_path, monkeypatch
         server.client.upload([tmp_path])
     with pytest.raises(Invalid, match="files and directories"):
         uploads._check_archive(tmp_path / "inputs.tar")
+
+
+def test_work_past_the_limit_is_refused_until_some_has_ended(qherd):
+    lowered = "import qherd.control.intake as intake\nintake.MOST_UNFINISHED = 1\n"
+    (qherd.cwd / "sitecustomize.py").write_text(lowered)
+    qherd.env["PYTHONPATH"] = str(qherd.cwd)
+    client = qherd.start()
+    first = client.submit(["sleep", "600"])
+    with pytest.raises(QherdError, match="limit of 1 "):
+        client.submit(["true"])
+    client.cancel(first)
+    client.wait(first)
+    assert client.submit(["true"]).id == "w2"
 
 
 def test_ranges_in_the_configuration_share_one_limit():

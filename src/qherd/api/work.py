@@ -37,6 +37,8 @@ from qherd.model.work import (
     WorkKind,
 )
 
+LARGEST_REF_LIST = 32 << 20
+
 Patience = Annotated[
     float,
     QueryParameter(
@@ -143,6 +145,7 @@ async def outputs(request: Call, work_id: FromPath[str]) -> Streamed:
     "/actions",
     summary="Cancel, hold or release, with a result for each job",
     status_code=200,
+    request_max_body_size=LARGEST_REF_LIST,
     opt=SUBMITTERS,
 )
 async def act(request: Call, data: ActionRequest) -> list[ActionResult]:
@@ -158,6 +161,7 @@ async def act(request: Call, data: ActionRequest) -> list[ActionResult]:
     "/lookup",
     summary="Show many jobs at once, or wait for any to change",
     status_code=200,
+    request_max_body_size=LARGEST_REF_LIST,
     opt=VIEWERS | UNAUDITED,
 )
 async def lookup(request: Call, data: Lookup) -> list[Detail]:
