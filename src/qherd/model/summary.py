@@ -83,6 +83,7 @@ class NodeMap(Struct, frozen=True, kw_only=True):
 
     cluster: str
     names: list[str]
+    drained: int
     conditions: list[Condition]
     cpus: Series
     memory: Series

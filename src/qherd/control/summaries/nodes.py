@@ -49,6 +49,7 @@ def node_maps(nodes: Sequence[Node]) -> list[NodeMap]:
         NodeMap(
             cluster=cluster,
             names=[node.name for node in own],
+            drained=sum(node.is_drained for node in own),
             conditions=list(map(condition_of, own)),
             cpus=[_percent(node.used_cpus, node.cpus) for node in own],
             memory=[_percent(node.used_memory, node.memory) for node in own],
@@ -59,8 +60,10 @@ def node_maps(nodes: Sequence[Node]) -> list[NodeMap]:
 
 
 def _percent(used: int | None, total: int | None) -> int | None:
-    """Only a node with nothing in use is at 0."""
-    return min(-(-100 * used // total), 100) if total and used is not None else None
+    """Only an idle node is at 0, and only a full one at 100."""
+    if not total or used is None:
+        return None
+    return min(-(-100 * used // total), 100 if used >= total else 99)
 
 
 def rooms(snapshot: Snapshot) -> dict[str, list[Room]]:

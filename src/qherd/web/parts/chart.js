@@ -52,7 +52,7 @@ function options(labels, format, steps) {
     scales: { y: { range: (_, __, most) => [0, Math.max(most * 1.08, 1)] } },
     axes: [
       { ...axis, grid: { show: false }, space: 90, size: 28, values: timeLabels },
-      { ...axis, grid: { stroke: rule, width: 1 }, size: 58, incrs: steps, values: (_, ticks) => ticks.map(format) },
+      { ...axis, grid: { stroke: rule, width: 1 }, size: 58, space: 24, incrs: steps, values: (_, ticks) => ticks.map(format) },
     ],
     series: [{ label: "At", value: shown((seconds) => moment(seconds && seconds * 1000)) }, ...labels.map(line)],
   };

@@ -68,6 +68,10 @@ export function ChooseQueue() {
   return html`<${Choose} name="queue" label="Queue" options=${named([...names], "All queues")} />`;
 }
 
+export function ChooseWhose() {
+  return html`<${Switch} name="all" label="Whose jobs" options=${[["", "Mine"], ["1", "Everyone's"]]} clears=${{ user: null }} />`;
+}
+
 const SPANS = { "1h": 3600, "6h": 21_600, "": 86_400, "7d": 604_800, "30d": 2_592_000 };
 
 export const spanOf = (params) => (Object.hasOwn(SPANS, params.span) ? SPANS[params.span] : SPANS[""]);

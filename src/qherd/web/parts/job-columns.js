@@ -9,7 +9,8 @@ import { Age, Ago, orUnknown } from "./bits.js";
 import { CellLink } from "./grid.js";
 import { Badge } from "./icons.js";
 
-export const jobLink = (job) => link("jobs", refOf(job));
+/** A range of waiting tasks has another id each time that one starts, so it leads to its array. */
+export const jobLink = (job) => link("jobs", refOf(job.tasks > 1 ? { ...job, id: job.parent ?? job.id } : job));
 export const tasksLink = (job, state) =>
   link("jobs", null, { cluster: job.cluster, parent: job.parent, all: 1, state });
 
@@ -34,7 +35,7 @@ function name(job) {
 }
 
 export const JOB = {
-  id: { title: "Job", sort: "id", width: 116, cell: (job) => html`<${CellLink} kind="id" href=${jobLink(job)}>${job.id}<//>` },
+  id: { title: "Job", sort: "id", width: 110, grow: 0.7, cell: (job) => html`<${CellLink} kind="id" href=${jobLink(job)}>${job.id}<//>` },
   name: { title: "Name", sort: "name", width: 150, grow: 1, cell: name },
   state: { title: "State", sort: "state", width: 114, cell: (job) => html`<${Badge} state=${job.state} />` },
   user: { title: "User", sort: "user", width: 88, spare: 3, cell: (job) => job.user },

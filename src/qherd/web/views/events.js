@@ -5,6 +5,7 @@ import { clamp, html, useState } from "../lib/ui.js";
 import { Card, Empty, Heading, Progress, Table } from "../parts/bits.js";
 import { Choose, ChooseCluster } from "../parts/filters.js";
 import { Badge, Icon } from "../parts/icons.js";
+import { jobLink } from "../parts/job-columns.js";
 
 const [FEWEST, MOST] = [200, 3200];
 const TOPICS = { job: "Jobs", "job.ended": "Ended jobs", work: "Work", node: "Nodes", alien: "Aliens", queue: "Queues", cluster: "Clusters", source: "Sources", user: "Clients" };
@@ -17,10 +18,10 @@ function What({ event }) {
   return html`<${Badge} state=${look}>${topic} ${words(state)}<//>`;
 }
 
-function subject({ kind, cluster, subject: name }) {
+function subject({ kind, cluster, subject: name, job }) {
   const ref = `${cluster}:${name}`;
   const [text, href] = {
-    job: [ref, link("jobs", ref)],
+    job: [ref, job && jobLink(job)],
     node: [ref, link("nodes", ref)],
     alien: [ref, link("nodes", ref)],
     work: [name, link("work", name)],

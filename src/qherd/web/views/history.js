@@ -1,15 +1,17 @@
-// Queues over time, and how long jobs waited.
+// How long jobs waited, queues over time, and the jobs that ended last.
 
 import { useData } from "../lib/data.js";
 import { count, duration, sum } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { html } from "../lib/ui.js";
-import { Bar, Card, Empty, Heading, Progress, Table } from "../parts/bits.js";
+import { Ago, Bar, Card, Empty, Heading, Progress, Table } from "../parts/bits.js";
 import { Chart } from "../parts/chart.js";
-import { ChooseCluster, ChooseQueue, ChooseSpan, spanOf, useChoices } from "../parts/filters.js";
+import { ChooseCluster, ChooseQueue, ChooseSpan, ChooseWhose, spanOf, useChoices } from "../parts/filters.js";
+import { BRIEF_JOB, JOB } from "../parts/job-columns.js";
 
 const PAUSE = 5000;
 const MOST_CHARTS = 6;
+const MOST_ENDED = 50;
 const TIME_STEPS = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, ...[1, 2, 6, 12, 24, 48, 120, 240, 720, 2400].map((h) => h * 3600)];
 
 export default function History({ params }) {
@@ -31,7 +33,25 @@ export default function History({ params }) {
       <div class="columns">
         ${charted.map((own) => html`<${QueueCharts} key="${own.cluster} ${own.name}" queue=${own} span=${span} isAlone=${charted.length === 1} />`)}
       </div>
-    <//>`;
+    <//>
+    <${EndedJobs} params=${params} />`;
+}
+
+function EndedJobs({ params: { cluster, queue, all } }) {
+  const jobs = useData("history/jobs", { cluster, queue, all: Boolean(all), limit: MOST_ENDED }, ["jobs"], PAUSE);
+  const columns = [
+    ...BRIEF_JOB,
+    all && JOB.user,
+    JOB.queue,
+    { title: "Ended", right: true, spare: true, cell: (job) => html`<${Ago} at=${job.ended_at} />` },
+    { ...JOB.note, title: "Outcome" },
+  ];
+  const note = jobs.data?.length === MOST_ENDED && html`The last ${MOST_ENDED}; <code>qherd history</code> has the rest`;
+  return html`<${Card} title="Ended jobs" note=${note} controls=${html`<${ChooseWhose} />`}>
+    <${Progress} of=${jobs} />
+    ${jobs.data?.length > 0 && html`<${Table} columns=${columns} rows=${jobs.data} />`}
+    ${jobs.data?.length === 0 && html`<${Empty} title="None has ended while qherd was watching." />`}
+  <//>`;
 }
 
 function QueueCharts({ queue, span, isAlone }) {

@@ -59,7 +59,7 @@ export default function Job({ subject, params }) {
           : html`<${Empty} title="Its output is not yours to read." />`)}
       </div>
       <div class="stack">
-        ${job && html`<${Card} title="Job" note=${tasks > 1 && `As for ${job.id}`}><${Facts} of=${jobFacts(job)} /><//>`}
+        ${job && html`<${Card} title="Job" note=${tasks > 1 && `As for ${job.id}`}><${Facts} of=${jobFacts(job, isArray)} /><//>`}
         ${work && html`<${Card} title="Work"><${Facts} of=${workFacts(work)} /><//>`}
       </div>
     </div>`;
@@ -91,7 +91,7 @@ function Unsettled({ work, isOwn }) {
   <//>`;
 }
 
-function jobFacts(job) {
+function jobFacts(job, isArray) {
   const resources = [job.cpus && plural(job.cpus, "CPU"), job.gpus && plural(job.gpus, "GPU"), size(job.memory || null), job.node_count && plural(job.node_count, "node")];
   const among = (text, params) => text && html`<a href=${link("jobs", null, { all: 1, cluster: job.cluster, ...params })}>${text}</a>`;
   const isOneNode = job.nodes && !/[[,]/.test(job.nodes);
@@ -107,7 +107,7 @@ function jobFacts(job) {
     Nodes: isOneNode ? html`<a href=${link("nodes", `${job.cluster}:${job.nodes}`)}>${job.nodes}</a>` : job.nodes,
     "Run time": (job.started_at || STARTED.includes(job.state)) && runTime(job),
     "Time limit": duration(job.time_limit),
-    "Part of": job.parent && html`<a href=${link("jobs", `${job.cluster}:${job.parent}`)}>${job.parent}</a>`,
+    "Part of": job.parent && !isArray && html`<a href=${link("jobs", `${job.cluster}:${job.parent}`)}>${job.parent}</a>`,
     Requeued: job.restarts > 0 && plural(job.restarts, "time"),
     "Depends on": job.dependency,
     Directory: path(job.workdir),

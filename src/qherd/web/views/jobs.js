@@ -7,11 +7,10 @@ import { isFolded, refOf } from "../lib/states.js";
 import { html, useStore } from "../lib/ui.js";
 import { ActionButtons, allRows, SelectionBar } from "../parts/actions.js";
 import { Ago, Empty, Heading } from "../parts/bits.js";
-import { Chip, Choose, ChooseCluster, ChooseQueue, named, Search, Switch } from "../parts/filters.js";
+import { Chip, Choose, ChooseCluster, ChooseQueue, ChooseWhose, named, Search } from "../parts/filters.js";
 import { Grid, useRows, useSelection } from "../parts/grid.js";
 import { JOB, jobLink } from "../parts/job-columns.js";
 
-const WHOSE = [["", "Mine"], ["1", "Everyone's"]];
 const STATES = [
   ...named(["active", "running"], "Any state"),
   ["pending,held", "waiting"],
@@ -34,7 +33,7 @@ export default function Jobs({ params }) {
   const total = rows.data && html`<span class="count" role="status">${count(rows.total)}</span>`;
   return html`<${Heading} title="Jobs" aside=${total}>
       <${DataAge} cluster=${cluster} isEveryones=${isEveryones} />
-      <${Switch} name="all" label="Whose jobs" options=${WHOSE} clears=${{ user: null }} />
+      <${ChooseWhose} />
     <//>
     <div class="toolbar">
       <${Search} label="Search id, name, user, account, node" />

@@ -1,5 +1,5 @@
 import { useData } from "../lib/data.js";
-import { count, plural, size } from "../lib/format.js";
+import { count, plural, size, sum } from "../lib/format.js";
 import { link, queryString } from "../lib/route.js";
 import { isAdministrator } from "../lib/session.js";
 import { html } from "../lib/ui.js";
@@ -43,7 +43,7 @@ export default function Nodes({ params }) {
   const empty = html`<${Empty} title="No node matches."><a href=${link("nodes")}>Clear the filters</a><//>`;
 
   return html`<${Heading} title="Nodes"><${ChooseCluster} /><${ChooseQueue} /><//>
-    ${totals && html`<${Totals} totals=${totals} />`}
+    ${totals && html`<${Totals} totals=${totals} maps=${maps} />`}
     <${Card} title="Map" note="Shaded by what jobs have been given" controls=${html`<${Switch} name="shade" label="Shade by" options=${FIGURES} />`}>
       <${Progress} of=${summary} />
       ${maps && (maps.length ? html`<${HeatMaps} maps=${maps} figure=${figure} />` : html`<${Empty} title="No nodes are known here." />`)}
@@ -60,17 +60,18 @@ export default function Nodes({ params }) {
     <//>`;
 }
 
-function Totals({ totals }) {
+function Totals({ totals, maps }) {
   const share = (used, total, format) =>
     total === null ? null : html`${orUnknown(format(used))}<small> / ${format(total)}</small>`;
   const figures = {
     Up: count(totals.up),
     Down: count(totals.down),
+    Drained: count(sum(maps.map((map) => map.drained))),
     Defined: count(totals.defined),
     Probed: count(totals.probed),
     Memory: size(totals.memory),
     "Shares in use": share(totals.used_shares, totals.shares, count),
-    "Swap in use": share(totals.used_swap, totals.swap, size),
+    "Swap, where probed": share(totals.used_swap, totals.swap, size),
     Aliens: count(totals.aliens),
   };
   return html`<${Stats} of=${figures} />`;

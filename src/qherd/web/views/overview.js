@@ -129,7 +129,7 @@ function queueColumns(trends) {
     { title: "Running", right: true, cell: (queue) => jobs(queue, queue.running, "running") },
     { title: "Waiting", right: true, cell: (queue) => jobs(queue, queue.queued, "pending,held") },
     {
-      title: html`<span class="key">${times && duration(Math.round(times.at(-1) - times[0]))}<i class="first" />running<i class="second" />waiting</span>`,
+      title: html`<span class="key">${times && `Last ${duration(Math.round(times.at(-1) - times[0])).split(" ")[0]}`}<i class="first" />running<i class="second" />waiting</span>`,
       spare: true,
       cell: (queue) => Object.hasOwn(trends, queue.name) && html`<a href=${link("history", null, place(queue))}><${Trend} ...${trends[queue.name].series} /></a>`,
     },
