@@ -17,10 +17,11 @@ from tests.conftest import lab_directory, running_qherd, running_sshd
 from tests.labs.browser import Tab, running_chromium
 
 # A frame is on screen by the time that a task queued from its callback runs.
-_PAINTED = """selector => new Promise(function look(done) {
+_PAINTED = """selector => new Promise(function look(done, fail) {
+    if (performance.now() > 600_000) return fail(new Error(`no ${selector} came`));
     requestAnimationFrame(() => {
         if (document.querySelector(selector)) setTimeout(() => done(performance.now() / 1000));
-        else look(done);
+        else look(done, fail);
     });
 })"""
 _OPEN = f"""async ([address, selector]) => {{

@@ -62,7 +62,10 @@ def make_up(root, partitions, chance):
                 f"Partitions={queue.name} State={state}\n"
             )
         jobs += [_job(next(numbers), queue, None, chance) for _ in range(queue.waiting)]
-    for fields in chance.sample(jobs[1:], 4):
+    running, waiting = (
+        [job for job in jobs[1:] if bool(job["NodeList"]) is runs] for runs in (True, False)
+    )
+    for fields in (*chance.sample(running, len(partitions) // 2), chance.choice(waiting)):
         fields["UserName"] = getpass.getuser()
     (root / "jobs").write_bytes(b"".join(map(slurm.line, jobs)))
     (root / "node").write_text("".join(nodes))
@@ -105,6 +108,7 @@ if __name__ == "__main__":
             qherd.url,
             qherd.client.add_token("demo", "administrator", clusters=list(CLUSTERS)).secret,
         )
-        tab = Tab(browser, guest.open_session().url, 1360, 800)
+        tab = Tab(browser, guest.open_session().url, 1360, 722)
         tab.show("overview")
+        tab.page.locator(".trend").nth(sum(map(len, CLUSTERS.values())) - 1).wait_for()
         tab.page.screenshot(path=Path(__file__).parents[1] / "docs/screenshot.png")

@@ -84,7 +84,7 @@ def test_every_view_shows_the_cluster_and_fits_a_phone(site, slurm, open_tab):
         "nodes": ["n1", "n2", "trouble first"],
         "nodes/lab:n1": ["walked", "GPUs given"],
         "sharing": ["urgent", "portal", "Driver slices", "1 of 5"],
-        "sources": ["would start spare-1", "Nodes over time"],
+        "sources": ["would start spare-1", "Nodes over time", "Wanted"],
         "history": ["lab / batch", "Median"],
         "events": ["job started", f"lab:{job}"],
         "submit": ["Dry run"],
@@ -268,7 +268,9 @@ def test_each_role_is_offered_only_what_it_may_do(site, slurm, open_tab):
         for address in VIEWS:
             tab.show(address)
             assert client is guest or "local" not in tab.page.locator("body").inner_text()
-        assert tab.page.locator("aside").get_by_text("Submit", exact=True).count() == (client is guest)
+        assert tab.page.locator("aside").get_by_text("Submit", exact=True).count() == (
+            client is guest
+        )
     expect(main.locator("[name=cluster] option")).to_have_text(["lab"])
     tab.show(f"work/{own.id}")
     expect(main.locator("pre")).to_have_text("private\n")

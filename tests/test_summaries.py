@@ -152,7 +152,7 @@ def test_routes_that_name_a_record_or_stream_keep_to_a_tokens_clusters(qherd):
 
 def test_only_the_pages_own_files_are_served(qherd):
     qherd.start()
-    tag = qherd.request("/web/main.js", Authorization="").getheader("ETag")
-    assert qherd.request("/web/main.js", **{"If-None-Match": tag}).status == 304
+    tag = qherd.request("/web/page.js", Authorization="").getheader("ETag")
+    assert qherd.request("/web/page.js", **{"If-None-Match": tag}).status == 304
     for path in ("../home.py", "%2e%2e/home.py", "lib", "/etc/passwd"):
         assert qherd.request(f"/web/{path}").status == 404, path

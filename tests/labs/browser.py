@@ -8,7 +8,7 @@ from tests.labs.daemons import which
 
 PROGRAMS = ("chromium",)
 VIEWS = ("overview", "jobs", "work", "nodes", "sharing", "sources", "history", "events", "submit")
-_PATIENCE = 20_000
+_PATIENCE = 60_000
 _OPTIONS = (
     "--disable-background-networking",
     "--disable-component-update",

@@ -8,44 +8,50 @@ from litestar import Response, get
 from litestar.params import FromPath
 
 from qherd.api.access import ANYONE
+from qherd.api.bundle import bundle
 from qherd.api.common import Call
 from qherd.model.errors import NotFound
 
 _ROOT = Path(__file__).parents[1] / "web"
 _TYPES = {
-    ".html": "text/html",
-    ".js": "text/javascript",
-    ".css": "text/css",
-    ".svg": "image/svg+xml",
-    ".txt": "text/plain",
+    "index.html": "text/html",
+    "page.js": "text/javascript",
+    "page.css": "text/css",
+    "vendor/uplot.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
 }
+_STYLES = ("vendor/uplot", "styles/base", "styles/frame", "styles/parts", "styles/figures")
 
 
 @get("/", opt=ANYONE, include_in_schema=False)
 async def index(request: Call) -> Response[bytes]:
-    return _file(request, "index.html")
+    return _answer(request, "index.html")
 
 
 @get("/web/{name:path}", opt=ANYONE, include_in_schema=False)
 async def asset(request: Call, name: FromPath[str]) -> Response[bytes]:
-    return _file(request, name.removeprefix("/"))
+    if (name := name.removeprefix("/")) not in _TYPES:
+        raise NotFound("the page has no such file")
+    return _answer(request, name)
+
+
+def _answer(request: Call, name: str) -> Response[bytes]:
+    content, tag = _made(name)
+    headers = {"ETag": tag, "Cache-Control": "no-cache"}
+    if tag in request.headers.get("If-None-Match", ""):
+        return Response(b"", status_code=304, media_type=_TYPES[name], headers=headers)
+    return Response(content, media_type=_TYPES[name], headers=headers)
 
 
 @cache
-def _files() -> dict[str, Path]:
-    """A request's path is only ever looked up here, and never reaches the file system."""
-    return {p.relative_to(_ROOT).as_posix(): p for p in _ROOT.rglob("*") if p.suffix in _TYPES}
-
-
-def _file(request: Call, name: str) -> Response[bytes]:
-    if not (path := _files().get(name)):
-        raise NotFound("the page has no such file")
-    content = path.read_bytes()
-    tag = f'"{hashlib.sha256(content).hexdigest()[:32]}"'
-    headers = {"ETag": tag, "Cache-Control": "no-cache"}
-    if tag in request.headers.get("If-None-Match", ""):
-        return Response(b"", status_code=304, media_type=_TYPES[path.suffix], headers=headers)
-    return Response(content, media_type=_TYPES[path.suffix], headers=headers)
+def _made(name: str) -> tuple[bytes, str]:
+    if name == "page.js":
+        content = bundle(_ROOT / "main.js").encode()
+    elif name == "page.css":
+        content = b"\n".join((_ROOT / f"{style}.css").read_bytes() for style in _STYLES)
+    else:
+        content = (_ROOT / name).read_bytes()
+    return content, f'"{hashlib.sha256(content).hexdigest()[:32]}"'
 
 
 ROUTES = (index, asset)

@@ -1,4 +1,4 @@
 import { html, render } from "./lib/ui.js";
-import { App } from "./parts/shell.js";
+import { App } from "./views/shell.js";
 
 render(html`<${App} />`, document.getElementById("app"));

@@ -1,11 +1,10 @@
 // Preact with htm. Whatever is put into a template becomes text, never markup.
 
-import { h } from "../vendor/preact.js";
-import { useLayoutEffect, useState } from "../vendor/hooks.js";
+import { Component, h, render } from "../vendor/preact.js";
+import { useEffect, useErrorBoundary, useLayoutEffect, useRef, useState } from "../vendor/hooks.js";
 import htm from "../vendor/htm.js";
 
-export { render } from "../vendor/preact.js";
-export * from "../vendor/hooks.js";
+export { Component, render, useEffect, useErrorBoundary, useLayoutEffect, useRef, useState };
 export const html = htm.bind(h);
 
 /** A value that components and other modules can follow. */

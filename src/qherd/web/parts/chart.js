@@ -2,8 +2,8 @@
 
 import { count, moment } from "../lib/format.js";
 import { colour, FONT, theme } from "../lib/theme.js";
-import { html, useLayoutEffect, useRef, useSize, useStore } from "../lib/ui.js";
-import uPlot from "../vendor/uplot.js";
+import { html, useLayoutEffect, useRef, useSize, useState, useStore } from "../lib/ui.js";
+import { Fault } from "./bits.js";
 
 const DASHES = [[], [6, 4], [2, 3], [9, 3, 2, 3]];
 const WHOLE_STEPS = Array.from({ length: 10 }, (_, power) => [1, 2, 5].map((n) => n * 10 ** power)).flat();
@@ -12,21 +12,31 @@ const WHOLE_STEPS = Array.from({ length: 10 }, (_, power) => [1, 2, 5].map((n) =
 export function Chart({ chart, lines, format = count, steps = WHOLE_STEPS, height = 190 }) {
   const [holder, plot] = [useRef(), useRef()];
   const { width } = useSize(holder);
+  const [{ default: uPlot, error }, setLibrary] = useState({});
+  // It is half of all the page's script, so views with no chart do without it.
+  useLayoutEffect(() => {
+    import(new URL("web/vendor/uplot.js", location.href)).then(setLibrary, () =>
+      setLibrary({ error: new Error("charts could not be loaded; reload the page") }),
+    );
+  }, []);
   const names = Object.keys(lines);
   const data = [chart.times, ...names.map((name) => chart.series[name])];
   useLayoutEffect(() => {
-    if (!width) return;
-    plot.current = new uPlot({ width, height, ...options(Object.values(lines), format, steps) }, data, holder.current);
+    if (!width || !uPlot) return;
+    plot.current = new uPlot({ width, height, ...options(uPlot, Object.values(lines), format, steps) }, data, holder.current);
     return () => plot.current.destroy();
-  }, [width, useStore(theme), names.join()]);
+  }, [uPlot, width, useStore(theme), names.join()]);
   useLayoutEffect(() => plot.current?.setData(data), [chart]);
 
   const peak = (values) => (values.some((v) => v !== null) ? format(Math.max(...values)) : "not known");
   const told = (name) => `${lines[name]}: last ${format(chart.series[name].at(-1)) ?? "not known"}, peak ${peak(chart.series[name])}`;
-  return html`<div class="chart"><div ref=${holder} role="img" aria-label=${names.map(told).join("; ")} /></div>`;
+  return html`<div class="chart">
+    <${Fault} error=${error} />
+    <div ref=${holder} role="img" aria-label=${names.map(told).join("; ")} style=${{ minHeight: `${height}px` }} />
+  </div>`;
 }
 
-function options(labels, format, steps) {
+function options(uPlot, labels, format, steps) {
   const [text, rule] = [colour("muted"), colour("line")];
   const axis = { stroke: text, font: `11px ${FONT}`, ticks: { show: false } };
   // With no pointer on the chart, the legend gives the latest values.

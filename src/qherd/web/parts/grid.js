@@ -2,11 +2,12 @@
 
 import { useData } from "../lib/data.js";
 import { go, queryString, route, setParams } from "../lib/route.js";
-import { clamp, classes, html, useLayoutEffect, useRef, useSize, useState } from "../lib/ui.js";
+import { clamp, classes, Component, html, useLayoutEffect, useRef, useSize, useState } from "../lib/ui.js";
 import { Progress } from "./bits.js";
 
 const ROW = 34;
 const STRIDE = 30;
+const LAYER_ROWS = 500;
 const CHECK_WIDTH = 36;
 // Browsers cut an element off at some millions of pixels, so a longer list scrolls at a scale.
 const TALLEST = 6_000_000;
@@ -88,25 +89,21 @@ export function Grid({ label, rows, columns, linkOf, selection, empty }) {
     event.preventDefault();
   }
 
+  function onClick({ target, shiftKey }) {
+    const index = Number(target.closest("[role=row]")?.ariaRowIndex) - 2;
+    if (!rows.at(index)) return;
+    if (target.matches("input")) pick(index, shiftKey);
+    else if (!target.closest("a, label") && getSelection().isCollapsed) go(linkOf(rows.at(index)));
+  }
+
+  // Rows keep their places in a layer that moves, so that scrolling paints only the new ones.
+  const origin = first - (first % LAYER_ROWS);
+  const layout = shown.map((column) => column.title).join();
   function line(index) {
     const row = rows.at(index);
-    const isSelected = selection && Boolean(row) && selection.has(row);
-    const onClick = ({ target }) =>
-      row && !target.closest("a, label") && getSelection().isCollapsed && go(linkOf(row));
-    return html`<div
-      key=${index}
-      id="row-${index}"
-      role="row"
-      class=${classes("row", index === active && "is-active", !row && "is-missing")}
-      aria-rowindex=${index + 2}
-      aria-selected=${isSelected ?? undefined}
-      onClick=${onClick}
-    >
-      ${row && selection && html`<label role="gridcell" class="check">
-        <input type="checkbox" tabindex="-1" aria-label="Select" hidden=${!selection.allows(row)} checked=${isSelected} onClick=${(event) => pick(index, event.shiftKey)} />
-      </label>`}
-      ${row && shown.map((c) => html`<${Cell} key=${c.title} column=${c} row=${row} />`)}
-    </div>`;
+    const isSelectable = Boolean(row && selection?.allows(row));
+    const marks = { isActive: index === active, hasCheck: Boolean(selection), isSelectable, isSelected: isSelectable && selection.has(row) };
+    return html`<${Row} key=${index} index=${index} top=${(index - origin) * ROW} row=${row} layout=${layout} columns=${shown} ...${marks} />`;
   }
 
   const indices = Array.from({ length: clamp(Math.ceil(view / ROW) + 1, 0, total - first) }, (_, i) => first + i);
@@ -134,7 +131,7 @@ export function Grid({ label, rows, columns, linkOf, selection, empty }) {
             </label>`}
             ${shown.map((column) => html`<${Title} key=${column.title} column=${column} />`)}
           </div>
-          <div role="rowgroup" style=${{ transform: `translateY(${Math.round(first * ROW - top)}px)` }}>
+          <div role="rowgroup" style=${{ height: `${(LAYER_ROWS + indices.length) * ROW}px`, transform: `translateY(${Math.round(origin * ROW - top)}px)` }} onClick=${onClick}>
             ${indices.map(line)}
           </div>
         </div>
@@ -144,10 +141,33 @@ export function Grid({ label, rows, columns, linkOf, selection, empty }) {
   </div>`;
 }
 
-function Cell({ column, row }) {
+/** `layout` stands for the `columns`, which are a new list each time. */
+class Row extends Component {
+  shouldComponentUpdate(next) {
+    return Object.keys(next).some((name) => name !== "columns" && next[name] !== this.props[name]);
+  }
+
+  render({ index, top, row, columns, isActive, hasCheck, isSelectable, isSelected }) {
+    return html`<div
+      id="row-${index}"
+      role="row"
+      class=${classes("row", isActive && "is-active", !row && "is-missing")}
+      style=${{ top: `${top}px` }}
+      aria-rowindex=${index + 2}
+      aria-selected=${hasCheck ? isSelected : undefined}
+    >
+      ${row && hasCheck && html`<label role="gridcell" class="check">
+        <input type="checkbox" tabindex="-1" aria-label="Select" hidden=${!isSelectable} checked=${isSelected} />
+      </label>`}
+      ${row && columns.map((column) => cell(column, row))}
+    </div>`;
+  }
+}
+
+function cell(column, row) {
   const content = column.cell(row);
   const title = column.grow && typeof content === "string" ? content : undefined;
-  return html`<div role="gridcell" class=${classes(column.right && "right", column.muted && "muted")} title=${title}>${content}</div>`;
+  return html`<div key=${column.title} role="gridcell" class=${classes(column.right && "right", column.muted && "muted")} title=${title}>${content}</div>`;
 }
 
 function Title({ column: { title, sort, right } }) {

@@ -19,10 +19,14 @@ export function runTime(job) {
   return STARTED.includes(job.state) ? html`<${Age} at=${job.started_at} />` : null;
 }
 
+function expectation(job) {
+  const wait = QUEUED.includes(job.state) && job.expected_start_at && secondsBetween(now(), job.expected_start_at);
+  return wait > 0 && `starts in about ${duration(wait)}`;
+}
+
 function note(job) {
   if (STARTED.includes(job.state)) return job.nodes;
-  const wait = QUEUED.includes(job.state) && job.expected_start_at && secondsBetween(now(), job.expected_start_at);
-  if (wait > 0) return `${job.reason ?? "Waiting"} · starts in about ${duration(wait)}`;
+  if (expectation(job)) return `${job.reason ?? "Waiting"} · ${expectation(job)}`;
   return outcome(job) ?? job.reason;
 }
 
@@ -55,5 +59,5 @@ export const BRIEF_JOB = [
   { title: "Job", cell: (job) => html`<a class="id" href=${jobLink(job)}>${refOf(job)}</a>` },
   { ...JOB.name, wraps: true },
   JOB.state,
-  JOB.time,
+  { ...JOB.time, cell: (job) => runTime(job) ?? html`<span class="muted">${expectation(job)}</span>` },
 ];

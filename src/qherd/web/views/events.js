@@ -48,7 +48,7 @@ const COLUMNS = [
   { title: "Note", wraps: true, spare: true, cell: summary },
 ];
 
-export default function Events({ params: { cluster, kind, ...params } }) {
+export function Events({ params: { cluster, kind, ...params } }) {
   const [isPaused, setPaused] = useState(false);
   const limit = clamp(Math.floor(params.limit) || 0, FEWEST, MOST);
   const events = useData("events", { cluster, kind, limit }, isPaused ? [] : ["events"]);

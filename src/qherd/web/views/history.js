@@ -14,7 +14,7 @@ const MOST_CHARTS = 6;
 const MOST_ENDED = 50;
 const TIME_STEPS = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, ...[1, 2, 6, 12, 24, 48, 120, 240, 720, 2400].map((h) => h * 3600)];
 
-export default function History({ params }) {
+export function History({ params }) {
   const { cluster, queue } = params;
   const span = spanOf(params);
   const waits = useData("page/waits", { cluster, queue, span }, ["jobs"], PAUSE);

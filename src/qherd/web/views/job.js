@@ -16,7 +16,7 @@ import { runTime, tasksLink } from "../parts/job-columns.js";
 import { Output } from "../parts/output.js";
 import { Timeline } from "../parts/timeline.js";
 
-export default function Job({ subject, params }) {
+export function Job({ subject, params }) {
   const story = useData(`page/jobs/${segment(subject)}`, null, ["jobs", "work"]);
   const back = subject.includes(":") ? ["Jobs", link("jobs")] : ["Work", link("work")];
   if (!story.data) {

@@ -18,7 +18,7 @@ const STATES = [
 ];
 const FILTERS = ["search", "state", "cluster", "queue", "user", "parent"];
 
-export default function Jobs({ params }) {
+export function Jobs({ params }) {
   const { search, cluster, queue, user, parent, sort } = params;
   const isEveryones = Boolean(params.all || user);
   const filter = { all: isEveryones, search, cluster, queue, user: user?.trim(), parent, state: params.state?.split(",") };

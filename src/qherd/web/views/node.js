@@ -15,7 +15,7 @@ const GPUS = [
   { title: "Busy", right: true, cell: (gpu) => orUnknown(gpu.busy_percent === null ? null : `${gpu.busy_percent}%`) },
 ];
 
-export default function Node({ subject }) {
+export function Node({ subject }) {
   const detail = useData(`nodes/${segment(subject)}`, null, ["nodes"]);
   const back = ["Nodes", link("nodes")];
   if (!detail.data) return html`<${Heading} title=${subject} back=${back} /><${Progress} of=${detail} />`;

@@ -31,7 +31,7 @@ const COLUMNS = [
   { title: "Reason or state", width: 140, grow: 1.5, muted: true, spare: 2, cell: (node) => node.reason ?? node.probe_error ?? node.native_state },
 ];
 
-export default function Nodes({ params }) {
+export function Nodes({ params }) {
   const { cluster, queue, search, sort } = params;
   const filter = { cluster, queue, search, condition: params.condition?.split(",") };
   const summary = useData("page/node-map", { cluster, queue }, ["nodes"], PAUSE);

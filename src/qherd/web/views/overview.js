@@ -17,7 +17,7 @@ const MOST_LOADS = 24;
 const TREND_POINTS = 48;
 const TREND_PAUSE = 5000;
 
-export default function Overview({ params }) {
+export function Overview({ params }) {
   const all = useStore(status)?.clusters ?? [];
   const clusters = localLast(all, "name").filter(({ name }) => !params.cluster || name === params.cluster);
   const rooms = useData("page/queues", { cluster: params.cluster }, ["jobs"]);

@@ -15,7 +15,7 @@ import { Badge } from "../parts/icons.js";
 const MOST_LINKS = 12;
 const MOST_SLICES_DRAWN = 40;
 
-export default function Sharing({ params: { cluster } }) {
+export function Sharing({ params: { cluster } }) {
   const classes = useData("classes", { cluster }, ["work"]);
   const holdings = useData("page/holdings", { cluster }, ["work"]);
   const works = holdings.data ?? [];

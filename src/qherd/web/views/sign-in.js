@@ -3,7 +3,7 @@ import { setToken } from "../lib/session.js";
 import { html, useLayoutEffect, useState } from "../lib/ui.js";
 import { Fault } from "../parts/bits.js";
 
-export default function SignIn() {
+export function SignIn() {
   const [error, setError] = useState(null);
   useLayoutEffect(() => void (document.title = "Sign in · qherd"), []);
 

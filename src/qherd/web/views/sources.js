@@ -21,7 +21,7 @@ const DECISIONS = [
   { title: "Decision", wraps: true, cell: (decision) => html`${moves(decision)}<br /><span class="muted">${sentence(decision.reason)}</span>` },
 ];
 
-export default function Sources({ params }) {
+export function Sources({ params }) {
   const sources = useData("sources", null, ["sources"]);
   return html`<${Heading} title="Node sources">${sources.data?.length > 0 && html`<${ChooseSpan} />`}<//>
     <${Progress} of=${sources} />

@@ -9,7 +9,7 @@ import { useChoices } from "../parts/filters.js";
 
 const LARGEST_SCRIPT = 4 << 20;
 
-export default function Submit({ params }) {
+export function Submit({ params }) {
   const choices = useChoices();
   const open = choices.data?.filter((choice) => choice.may_submit);
   useLayoutEffect(() => {

@@ -39,7 +39,7 @@ const COLUMNS = [
   { title: "Note", width: 180, grow: 2, muted: true, spare: 1, cell: note },
 ];
 
-export default function Work({ params: { cluster, state = "" } }) {
+export function Work({ params: { cluster, state = "" } }) {
   const filter = { cluster, state };
   const counts = useData("page/work-counts", { cluster }, ["work"]).data;
   const rows = useRows("work", filter, ["work"]);

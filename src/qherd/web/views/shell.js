@@ -1,4 +1,4 @@
-// The frame around every view: signing in, navigation and notices. Views load when first shown.
+// The frame around every view: signing in, navigation and notices.
 
 import { call } from "../lib/api.js";
 import { useData } from "../lib/data.js";
@@ -7,30 +7,41 @@ import { link, route } from "../lib/route.js";
 import { maySubmit, me, setToken, token } from "../lib/session.js";
 import { localLast, stateOf, troubleFirst } from "../lib/states.js";
 import { switchTheme, theme } from "../lib/theme.js";
-import { html, useErrorBoundary, useLayoutEffect, useRef, useState, useStore } from "../lib/ui.js";
-import { Age, Empty, Heading, Progress } from "./bits.js";
-import { closeDialog, DialogHost, showError } from "./dialog.js";
-import { Badge, Icon } from "./icons.js";
-import { listenForKeys, showKeys } from "./keys.js";
-import { Notices } from "./notices.js";
+import { html, useErrorBoundary, useLayoutEffect, useRef, useStore } from "../lib/ui.js";
+import { Age, Empty, Heading, Progress } from "../parts/bits.js";
+import { closeDialog, DialogHost, showError } from "../parts/dialog.js";
+import { Badge, Icon } from "../parts/icons.js";
+import { listenForKeys, showKeys } from "../parts/keys.js";
+import { Notices } from "../parts/notices.js";
+import { Events } from "./events.js";
+import { History } from "./history.js";
+import { Job } from "./job.js";
+import { Jobs } from "./jobs.js";
+import { Node } from "./node.js";
+import { Nodes } from "./nodes.js";
+import { Overview } from "./overview.js";
+import { Sharing } from "./sharing.js";
+import { SignIn } from "./sign-in.js";
+import { Sources } from "./sources.js";
+import { Submit } from "./submit.js";
+import { Work } from "./work.js";
 
 const VIEWS = [
-  { name: "overview", title: "Overview", key: "o" },
-  { name: "jobs", title: "Jobs", key: "j", detail: "job" },
-  { name: "work", title: "Work", key: "w", detail: "job" },
-  { name: "nodes", title: "Nodes", key: "n", detail: "node" },
-  { name: "sharing", title: "Sharing", key: "s" },
-  { name: "sources", title: "Sources", key: "r" },
-  { name: "history", title: "History", key: "h" },
-  { name: "events", title: "Events", key: "e" },
+  { name: "overview", title: "Overview", key: "o", list: Overview },
+  { name: "jobs", title: "Jobs", key: "j", list: Jobs, detail: Job },
+  { name: "work", title: "Work", key: "w", list: Work, detail: Job },
+  { name: "nodes", title: "Nodes", key: "n", list: Nodes, detail: Node },
+  { name: "sharing", title: "Sharing", key: "s", list: Sharing },
+  { name: "sources", title: "Sources", key: "r", list: Sources },
+  { name: "history", title: "History", key: "h", list: History },
+  { name: "events", title: "Events", key: "e", list: Events },
 ];
-const SUBMIT = { name: "submit", title: "Submit", key: "u" };
+const SUBMIT = { name: "submit", title: "Submit", key: "u", list: Submit };
 const MOST_CLUSTERS = 8;
-const loaded = new Map();
 
 export function App() {
   const session = useStore(token);
-  return session ? html`<${SignedIn} key=${session} />` : html`<${View} file="sign-in" />`;
+  return session ? html`<${SignedIn} key=${session} />` : html`<${SignIn} />`;
 }
 
 function SignedIn() {
@@ -55,22 +66,16 @@ function Frame() {
     <main ref=${main} tabindex="-1">
       <div class="notices"><${Notices} cluster=${params.cluster} /></div>
       ${view
-        ? html`<${View} key="${name}/${subject}" file=${(subject && view.detail) || name} subject=${subject} params=${params} />`
+        ? html`<${View} key="${name}/${subject}" of=${(subject && view.detail) || view.list} subject=${subject} params=${params} />`
         : html`<${Heading} title="No such page" /><${Empty} title="The address names no page of qherd's." />`}
     </main>
     <${DialogHost} />
   </div>`;
 }
 
-function View({ file, ...props }) {
-  const [fault] = useErrorBoundary(reportError);
-  const [outcome, setOutcome] = useState();
-  useLayoutEffect(() => {
-    if (loaded.has(file)) return;
-    import(`../views/${file}.js`).then((module) => setOutcome(loaded.set(file, module.default)), setOutcome);
-  }, [file]);
-  const error = fault ?? (outcome instanceof Error && outcome);
-  if (!error) return loaded.has(file) && html`<${loaded.get(file)} ...${props} />`;
+function View({ of, ...props }) {
+  const [error] = useErrorBoundary((fault) => reportError(fault));
+  if (!error) return html`<${of} ...${props} />`;
   return html`<${Empty} title="This view cannot be shown.">
     ${error.message} <button class="link" onClick=${() => location.reload()}>Reload the page</button>
   <//>`;
