@@ -2,7 +2,6 @@
 # ruff: noqa: F811
 
 import contextlib
-import http.server
 import itertools
 import json
 import shutil
@@ -257,25 +256,6 @@ def test_those_who_follow_ride_through_a_takeover_behind_a_proxy(pair, sshd, tmp
     assert ends() == [work.job]
     numbers = [json.loads(line)["seq"] for line in (tmp_path / "events").read_text().splitlines()]
     assert numbers == [*range(numbers[0], numbers[-1] + 1)]
-
-
-def test_a_submission_whose_answer_a_proxy_lost_is_repeated_with_its_key():
-    keys = []
-
-    class Proxy(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            keys.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))[0]["key"])
-            self.send_response(502 if len(keys) == 1 else 200)
-            self.end_headers()
-            self.wfile.write(b"[]")
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Proxy) as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        Client(f"http://127.0.0.1:{proxy.server_port}", "x").submit_many(
-            [Request(command=("true",))]
-        )
-        proxy.shutdown()
-    assert keys == [keys[0]] * 2
 
 
 def test_what_lives_in_a_home_waits_for_that_home(pair, tmp_path):

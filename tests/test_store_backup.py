@@ -1,17 +1,104 @@
-"""Backing up, restoring and moving a store, as users do it."""
+"""Backing up, restoring and moving a store."""
 # ruff: noqa: F811
 
 import re
 import subprocess
 import sys
+import threading
 
 import pytest
 
+from qherd.model.errors import Conflict, Invalid
 from qherd.model.event import State
+from qherd.model.source import Source
+from qherd.store import backup
+from qherd.store.database import StoreError, open_database, transaction, writing
+from qherd.store.reader import Reader
 from tests.conftest import require_programs, running_qherd, write_program
 from tests.labs.daemons import until
 from tests.labs.postgres import postgres, postgres_url  # noqa: F401
 from tests.manual import ROOT, blocks
+from tests.test_store import (  # noqa: F401
+    AT,
+    AWKWARD,
+    KINDS,
+    LAB,
+    contents,
+    engine,
+    event,
+    job,
+    metadata,
+    new_store,
+    order,
+    sample,
+    write,
+)
+
+
+@pytest.mark.parametrize("target", KINDS)
+def test_a_backup_made_under_writes_is_whole_and_restores_anywhere(
+    engine, new_store, target, tmp_path
+):
+    def keep_writing():
+        for number in range(1, 100_000):
+            write(engine, orders=[order(number)], events=[event(number)], ended=[job(number)])
+            if done.is_set():
+                return
+
+    jobs = [job(text, user=text) for text in (*AWKWARD, *map(str, range(3000)))]
+    write(
+        engine,
+        cluster=LAB,
+        saved=jobs,
+        samples=[sample(0)],
+        sources=[Source(name="a", settings={})],
+    )
+    done, writes = threading.Event(), threading.Thread(target=keep_writing)
+    writes.start()
+    until(Reader(engine).last_work_number)
+    backup.back_up(engine, tmp_path / "busy")
+    done.set()
+    writes.join()
+    backup.back_up(engine, tmp_path / "still")
+
+    backup.restore(tmp_path / "busy", tmp_path / "scratch1", busy := new_store(target), id)
+    assert len({len(contents(busy)[name]) for name in ("work", "events", "ended_jobs")}) == 1
+    with pytest.raises(Conflict, match="is not empty"):
+        backup.restore(tmp_path / "still", tmp_path / "scratch2", busy, id)
+    backup.restore(tmp_path / "still", tmp_path / "scratch2", still := new_store(target), id)
+    assert contents(still) == contents(engine)
+    with pytest.raises(StoreError, match="is a backup"):
+        open_database(tmp_path / "still")
+
+
+@pytest.mark.parametrize("target", KINDS)
+def test_a_backup_holds_every_table_and_index(engine, new_store, target, tmp_path):
+    def indexes(store):
+        listed = "name, sql FROM sqlite_master" if target == "sqlite" else "* FROM pg_indexes"
+        with transaction(store) as connection:
+            return set(connection.exec_driver_sql(f"SELECT {listed}"))
+
+    values = {int: 2**31 - 1, float: AT.timestamp() + 1e-6, bytes: b"\0\xff", str: "é'%s"}
+    with writing(engine) as connection:
+        for table in metadata().sorted_tables:
+            kinds = (getattr(column.type, "impl", column.type).python_type for column in table.c)
+            connection.execute(table.insert().values([values[kind] for kind in kinds]))
+    backup.back_up(engine, tmp_path / "backup")
+    before = indexes(restored := new_store(target))
+    backup.restore(tmp_path / "backup", tmp_path / "scratch", restored, id)
+    assert contents(restored) == contents(engine) and all(contents(restored).values())
+    assert indexes(restored) == before
+
+
+def test_what_is_not_a_whole_backup_restores_nothing(new_store, tmp_path):
+    write(engine := new_store("sqlite"), ended=list(map(job, range(1000))))
+    backup.back_up(engine, file := tmp_path / "backup")
+    whole, target = file.read_bytes(), new_store("sqlite")
+    for content in (b"", b"text\n" * 100, whole[: len(whole) // 2], whole[:-8192] + bytes(8192)):
+        file.write_bytes(content)
+        with pytest.raises(Invalid, match="is not a whole backup"):
+            backup.restore(file, tmp_path / "scratch", target, id)
+    assert contents(target)["ended_jobs"] == set()
 
 
 def test_a_backup_is_private_and_replaces_nothing(qherd):
