@@ -29,6 +29,7 @@ from qherd.model.request import Options, Request
 from qherd.model.source import Source
 from qherd.model.work import Order, Work, WorkState
 from qherd.store import tables, writer
+from qherd.store.access import audit_entries
 from qherd.store.database import StoreError, open_database, transaction, writing
 from qherd.store.postgres import Lease
 from qherd.store.reader import Page, Reader
@@ -153,6 +154,11 @@ def test_any_text_is_kept_and_found(engine, reader):
         assert reader.work_with("key", [text], owner=[text], job=[text]) == [one.work]
     write(engine, cluster=LAB, removed=[("job", text) for text in AWKWARD])
     assert reader.records("lab", Job) == []
+
+
+def test_the_audit_log_is_searched_for_any_name(engine):
+    with transaction(engine) as connection:
+        assert audit_entries(connection, Page(2**53, 2**53), AWKWARD, None) == []
 
 
 def test_events_are_read_in_order_and_a_number_is_never_used_twice(engine, reader):

@@ -9,7 +9,7 @@ from sqlalchemy import Column, Connection, Double, Index, LargeBinary, Table, Te
 
 from qherd.model.access import AuditEntry, Token
 from qherd.store.reader import Page
-from qherd.store.tables import ROW_ID, metadata
+from qherd.store.tables import ROW_ID, Label, metadata
 from qherd.store.writer import upsert
 
 tokens = Table(
@@ -24,7 +24,7 @@ audit = Table(
     metadata,
     Column("number", ROW_ID, primary_key=True, autoincrement=False),
     Column("at", Double, nullable=False),
-    Column("who", Text, nullable=False),
+    Column("who", Label, nullable=False),
     Column("body", LargeBinary, nullable=False),
     Index("audit_by_time", "at"),
 )

@@ -18,7 +18,7 @@ def upgrade() -> None:
         "audit",
         Column("number", row_id, primary_key=True, autoincrement=False),
         Column("at", Double, nullable=False),
-        Column("who", Text, nullable=False),
+        Column("who", Text().with_variant(Text(collation="C"), "postgresql"), nullable=False),
         Column("body", LargeBinary, nullable=False),
         Index("audit_by_time", "at"),
     )
