@@ -103,17 +103,22 @@ def test_cancelling_forgotten_work_spares_the_job_that_has_its_id(qherd, slurm, 
     client, terms = qherd.client, {"cluster": "lab", "queue": "maint"}
     with contextlib.ExitStack() as held:
         with forgetting(slurm):
-            start = partial(client.start_service, "keeper") if is_service else client.submit
+            start = (
+                partial(client.start_service, "keeper")
+                if is_service
+                else partial(client.submit, retries=1)
+            )
             work = start(["true"], **terms)
             [listed] = until(lambda: [w for w in client.work() if w.job and w.states])
             held.enter_context(polls_held(gate))
             born = client.show(listed.id).job.job.submitted_at.timestamp()
             until(lambda: time.time() > born + 1)
         assert slurm.sbatch("--hold") == listed.job
+        cancelling = qherd.spawn("cancel", work.id)
         if is_service:
-            client.cancel(work)
-        else:
-            cancelling = qherd.spawn("cancel", work.id)
+            cancelling.wait()
+        # The call has arrived once it has ruled out a retry.
+        until(lambda: not client.show(listed.id).work.retries)
     assert client.wait(listed)[0].state == "gone"
-    assert is_service or cancelling.wait() == 1
+    assert cancelling.wait() == (0 if is_service else 1)
     assert slurm.states()[listed.job] == "PENDING"
