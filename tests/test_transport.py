@@ -1,6 +1,7 @@
 """Quoting, framing, deadlines and caps, on this machine's shells."""
 
 import asyncio
+import os
 import subprocess
 
 import psutil
@@ -12,10 +13,12 @@ from qherd.config import ClusterSettings
 from qherd.config.values import Duration
 from qherd.model.command import Command, Reply
 from qherd.model.errors import SchedulerError, Unreachable
+from qherd.transport import mailbox
 from qherd.transport.channel import Channel
 from qherd.transport.script import Frame, Outputs, Step
 from qherd.transport.session import Sessions
 from qherd.transport.shell import Shell
+from qherd.transport.staging import Staging
 from tests.labs.daemons import until
 
 TEXT = st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"]))
@@ -33,6 +36,25 @@ def test_any_argument_and_variable_arrives_exactly(words, value):
     )
     [reply] = run(printing)
     assert (reply.text.split("\0")[:-1], reply.stderr.decode()) == (words, value)
+
+
+def test_a_sweep_takes_only_old_directories_of_its_own_that_are_not_in_use(tmp_path):
+    token, used, unclaimed, young = (letter * 16 for letter in "abcd")
+    for name in (token, used, unclaimed, young, "notes", "live-old", "live-used"):
+        (tmp_path / name).mkdir()
+        if name != unclaimed:
+            (tmp_path / name / ".claim").touch()
+        if name != young:
+            os.utime(tmp_path / name, (0, 0))
+
+    async def sweep():
+        shell = Shell(Channel(), ClusterSettings(staging=str(tmp_path)))
+        await Staging(shell, await shell.account()).sweep([used])
+        await mailbox.sweep(shell.sessions, str(tmp_path), ["live-used"])
+
+    asyncio.run(sweep())
+    left = {path.name for path in tmp_path.iterdir()}
+    assert left == {used, unclaimed, young, "notes", "live-used"}
 
 
 def test_each_command_has_its_own_status_and_a_required_one_stops_the_rest(tmp_path):
