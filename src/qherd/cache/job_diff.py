@@ -58,7 +58,7 @@ class JobDiff:
         self.ended: list[Job] = []
         self._departed: list[tuple[Job, datetime]] = []
 
-        changed = self._take_in(listed, known)
+        changed = self._take_in(known)
         is_any_missing = len(self.jobs) > len(self._listed)
         missing = filterfalse(self._listed.__contains__, known) if is_any_missing else ()
         vanished = [known[job_id] for job_id in missing]
@@ -98,10 +98,10 @@ class JobDiff:
                     else:
                         self._end(piece, outcome)
 
-    def _take_in(self, listed: Sequence[Job], known: dict[str, Job]) -> list[Job]:
+    def _take_in(self, known: dict[str, Job]) -> list[Job]:
         """Returns those that changed. An equal record replaces the known one, which is freed."""
         changed = []
-        for job in [job for job in listed if known.get(job.id) is not job]:
+        for job in [job for job_id, job in self._listed.items() if known.get(job_id) is not job]:
             was = known.get(job.id)
             self.jobs[job.id] = job = self._explained(job, was) if was != job else job
             if was != job:

@@ -32,12 +32,18 @@ class RowMemo(Generic[Record]):
         self._records: dict[int, Record] = {}
 
     def parse(self, rows: Iterable[Row], parse_row: Callable[[Row], Record]) -> list[Record]:
-        return self.keep(self.read(rows, parse_row))
+        records: dict[int, Record] = {}
+        self.read(rows, parse_row, records)
+        return self.keep(records)
 
-    def read(self, rows: Iterable[Row], parse_row: Callable[[Row], Record]) -> dict[int, Record]:
-        """For part of a listing. Give all the parts together to `keep`."""
+    def read(
+        self, rows: Iterable[Row], parse_row: Callable[[Row], Record], into: dict[int, Record]
+    ) -> None:
+        """For part of a listing. Give `into` to `keep` once it has all the parts."""
         known = self._records.get
-        return {(key := hash(row)): known(key) or parse_row(row) for row in rows}
+        for row in rows:
+            key = hash(row)
+            into[key] = known(key) or parse_row(row)
 
     def keep(self, records: dict[int, Record]) -> list[Record]:
         self._records = records

@@ -84,7 +84,7 @@ class Slurm(Scheduler):
         rows, read = jobs.Rows(separator), dict[int, Job]()
 
         def digest(output: bytes) -> None:
-            read.update(memo.read(rows.feed(output), partial(jobs.parse_row, self.cluster)))
+            memo.read(rows.feed(output), partial(jobs.parse_row, self.cluster), read)
 
         def parse(replies: list[Reply]) -> Observation:
             digest(replies[0].stdout)
