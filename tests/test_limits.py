@@ -57,6 +57,7 @@ CONSTANTS = {
     "A reason": "model.machine.LONGEST_REASON",
     "Its output": "transport.session.OUTPUT_CAP",
     "Its errors": "transport.session.COMPLAINT_CAP",
+    "Tasks in one": "model.tasks.LARGEST_SET",
     "One read": "control.logs.LARGEST_READ",
     "The event log": "store.writer.MOST_EVENTS",
     "A token's browser": "control.tokens.SESSIONS_A_TOKEN",
