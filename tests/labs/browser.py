@@ -50,7 +50,7 @@ class Tab:
 
     def show(self, address):
         """Goes there as a link would, and waits until all that it has asked for has come."""
-        self.page.locator("nav").wait_for()
+        self.page.locator(".who .muted:not(:empty)").wait_for(state="attached")
         self.page.evaluate(
             """address => new Promise(done => {
                 location.hash = `#/${address}`;

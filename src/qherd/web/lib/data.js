@@ -3,7 +3,7 @@
 import { call, json } from "./api.js";
 import { changes } from "./live.js";
 import { queryString } from "./route.js";
-import { useLayoutEffect, useState } from "./ui.js";
+import { useLayoutEffect, useMemo, useState } from "./ui.js";
 
 const SHORTEST_PAUSE = 500;
 const RETRY_PAUSE = 3000;
@@ -71,7 +71,8 @@ export function useData(path, params, topics, pause = SHORTEST_PAUSE) {
   const [answer, show] = useState({});
   const [loader] = useState(() => new Loader(show));
   const key = path + queryString(params);
-  useLayoutEffect(() => loader.want({ key, path, params, pause }), [key]);
+  // Asked before the browser lays the view out, so that the server works meanwhile.
+  useMemo(() => loader.want({ key, path, params, pause }), [key]);
   useLayoutEffect(
     () => changes.follow((changed) => topics.some((t) => changed.includes(t)) && loader.outdate()),
     [topics.join()],

@@ -24,7 +24,7 @@ export function takeTokenFromLink() {
 }
 
 export const isAdministrator = () => me.get().role === "administrator";
-export const maySubmit = () => me.get().role !== "viewer";
+export const maySubmit = () => isAdministrator() || me.get().role === "submitter";
 export const owns = (work) => isAdministrator() || (maySubmit() && work.owner === me.get().name);
 
 addEventListener("storage", () => token.set(localStorage.getItem(KEY)));

@@ -1,10 +1,10 @@
 // Preact with htm. Whatever is put into a template becomes text, never markup.
 
 import { Component, h, render } from "../vendor/preact.js";
-import { useEffect, useErrorBoundary, useLayoutEffect, useRef, useState } from "../vendor/hooks.js";
+import { useEffect, useErrorBoundary, useLayoutEffect, useMemo, useRef, useState } from "../vendor/hooks.js";
 import htm from "../vendor/htm.js";
 
-export { Component, render, useEffect, useErrorBoundary, useLayoutEffect, useRef, useState };
+export { Component, render, useEffect, useErrorBoundary, useLayoutEffect, useMemo, useRef, useState };
 export const html = htm.bind(h);
 
 /** A value that components and other modules can follow. */

@@ -68,9 +68,10 @@ export function Grid({ label, rows, columns, linkOf, selection, empty }) {
   }
 
   function pick(index, isRange) {
-    const [from, to] = isRange ? [Math.min(active, index), Math.max(active, index)] : [index, index];
+    // A range that reaches past the rows at hand would have holes, so only its end is taken.
+    const [from, to] = isRange && rows.at(active) ? [Math.min(active, index), Math.max(active, index)] : [index, index];
     const chosen = Array.from({ length: to - from + 1 }, (_, step) => rows.at(from + step));
-    if (chosen.every(Boolean)) selection.set(chosen.filter(selection.allows), !selection.has(rows.at(index)));
+    selection.set(chosen.filter(selection.allows), !selection.has(rows.at(index)));
     setActive(index);
   }
 

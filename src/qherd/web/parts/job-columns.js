@@ -19,16 +19,12 @@ export function runTime(job) {
   return STARTED.includes(job.state) ? html`<${Age} at=${job.started_at} />` : null;
 }
 
-function expectation(job) {
-  const wait = QUEUED.includes(job.state) && job.expected_start_at && secondsBetween(now(), job.expected_start_at);
-  return wait > 0 && `starts in about ${duration(wait)}`;
+function runTimeOrStart(job) {
+  const isExpected = QUEUED.includes(job.state) && job.expected_start_at && secondsBetween(now(), job.expected_start_at) > 0;
+  return isExpected ? html`<span class="muted">in <${Age} at=${job.expected_start_at} ahead /></span>` : runTime(job);
 }
 
-function note(job) {
-  if (STARTED.includes(job.state)) return job.nodes;
-  if (expectation(job)) return `${job.reason ?? "Waiting"} · ${expectation(job)}`;
-  return outcome(job) ?? job.reason;
-}
+const note = (job) => (STARTED.includes(job.state) ? job.nodes : (outcome(job) ?? job.reason));
 
 function name(job) {
   const tasks = plural(job.tasks, "task");
@@ -48,7 +44,7 @@ export const JOB = {
   cpus: { title: "CPUs", sort: "-cpus", width: 62, right: true, spare: 6, cell: (job) => orUnknown(count(job.cpus)) },
   gpus: { title: "GPUs", sort: "-gpus", width: 62, right: true, spare: 9, cell: (job) => job.gpus !== 0 && orUnknown(count(job.gpus)) },
   memory: { title: "Memory", sort: "-memory", width: 84, right: true, spare: 11, cell: (job) => orUnknown(size(job.memory)) },
-  time: { title: "Run time", sort: "started_at", width: 86, right: true, spare: 2, cell: runTime },
+  time: { title: "Ran or starts", sort: "started_at", width: 104, right: true, spare: 2, cell: runTimeOrStart },
   left: { title: "Left", sort: "time_left", width: 80, right: true, spare: 10, cell: (job) => job.deadline_at && html`<${Age} at=${job.deadline_at} ahead />` },
   submitted: { title: "Submitted", sort: "-submitted_at", width: 108, right: true, muted: true, spare: 7, cell: (job) => html`<${Ago} at=${job.submitted_at} />` },
   note: { title: "Nodes or reason", width: 160, grow: 1, muted: true, spare: 1, cell: note },
@@ -57,7 +53,7 @@ export const JOB = {
 /** For a short `Table`, whose links are stops for the Tab key. */
 export const BRIEF_JOB = [
   { title: "Job", cell: (job) => html`<a class="id" href=${jobLink(job)}>${refOf(job)}</a>` },
-  { ...JOB.name, wraps: true },
+  { ...JOB.name, wraps: true, cell: (job) => html`<span class="brief" title=${job.name}>${name(job)}</span>` },
   JOB.state,
-  { ...JOB.time, cell: (job) => runTime(job) ?? html`<span class="muted">${expectation(job)}</span>` },
+  JOB.time,
 ];

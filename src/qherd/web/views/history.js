@@ -40,7 +40,7 @@ export function History({ params }) {
 function EndedJobs({ params: { cluster, queue, all } }) {
   const jobs = useData("history/jobs", { cluster, queue, all: Boolean(all), limit: MOST_ENDED }, ["jobs"], PAUSE);
   const columns = [
-    ...BRIEF_JOB,
+    ...BRIEF_JOB.with(-1, { ...JOB.time, title: "Ran" }),
     all && JOB.user,
     JOB.queue,
     { title: "Ended", right: true, spare: true, cell: (job) => html`<${Ago} at=${job.ended_at} />` },

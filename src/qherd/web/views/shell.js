@@ -8,7 +8,7 @@ import { maySubmit, me, setToken, token } from "../lib/session.js";
 import { localLast, stateOf, troubleFirst } from "../lib/states.js";
 import { switchTheme, theme } from "../lib/theme.js";
 import { html, useErrorBoundary, useLayoutEffect, useRef, useStore } from "../lib/ui.js";
-import { Age, Empty, Heading, Progress } from "../parts/bits.js";
+import { Age, Empty, Heading } from "../parts/bits.js";
 import { closeDialog, DialogHost, showError } from "../parts/dialog.js";
 import { Badge, Icon } from "../parts/icons.js";
 import { listenForKeys, showKeys } from "../parts/keys.js";
@@ -41,21 +41,18 @@ const MOST_CLUSTERS = 8;
 
 export function App() {
   const session = useStore(token);
-  return session ? html`<${SignedIn} key=${session} />` : html`<${SignIn} />`;
-}
-
-function SignedIn() {
-  const principal = useData("me", null, []);
-  me.set(principal.data ?? null);
-  return principal.data ? html`<${Frame} />` : html`<main class="alone"><${Progress} of=${principal} /></main>`;
+  return session ? html`<${Frame} key=${session} />` : html`<${SignIn} />`;
 }
 
 function Frame() {
+  // The view's own request does not wait for this one. Until it is answered, no action is offered.
+  const principal = useData("me", null, []);
+  me.set(principal.data ?? { name: "", role: null });
   const { view: name, subject, params } = useStore(route);
   const views = maySubmit() ? [...VIEWS, SUBMIT] : VIEWS;
   const view = [...VIEWS, SUBMIT].find((own) => own.name === name);
   const main = useRef();
-  useLayoutEffect(() => listenForKeys(views), []);
+  useLayoutEffect(() => listenForKeys(views), [views.length]);
   useLayoutEffect(() => closeDialog, []);
   useLayoutEffect(() => {
     main.current.scrollTop = 0;
