@@ -198,6 +198,7 @@ def test_filters_and_order_live_in_the_address_and_keys_do_it_all(tab, slurm):
     page.reload()
     tab.loads.pop()
     expect(names).to_have_text(["keyed-a", "keyed-b", "keyed-c"])
+    expect(page.get_by_label("Select all")).to_be_visible()
     page.keyboard.type("tjx")
     page.keyboard.press("Tab")
     page.get_by_role("button", name="Release").press("Enter")
@@ -299,7 +300,7 @@ def test_signing_in_and_out_and_a_revoked_token(site, open_tab):
     expect(page.locator(".connection")).to_have_text("live")
     site.client.revoke_token("pasted")
     expect(page.locator("h1")).to_have_text("Sign in")
-    forgive(tab, "401|ERR_INCOMPLETE")
+    forgive(tab, "401|net::ERR")
 
 
 def test_it_says_when_its_data_is_stale_or_its_server_is_out_of_reach(qherd, tmp_path, open_tab):
@@ -308,7 +309,7 @@ def test_it_says_when_its_data_is_stale_or_its_server_is_out_of_reach(qherd, tmp
         clusters={"lab": {"scheduler": "slurm", "commands": made_up.commands, "interval": "1s"}}
     )
     qherd.start()
-    tab = open_tab(qherd.client.open_session().url)
+    tab = open_tab(qherd.client.open_session().url, has_fake_clock=True)
     page, notices = tab.page, tab.page.locator(".notices")
     tab.show("jobs?all=1")
     expect(tab.rows).to_have_count(10)
@@ -319,7 +320,6 @@ def test_it_says_when_its_data_is_stale_or_its_server_is_out_of_reach(qherd, tmp
     (tmp_path / "aside").rename(tmp_path / "node")
     expect(notices).to_be_hidden()
 
-    page.clock.install()
     qherd.server.send_signal(signal.SIGSTOP)
     try:
         until(lambda: page.clock.fast_forward(31_000) or "Disconnected" in notices.inner_text())

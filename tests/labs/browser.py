@@ -35,7 +35,7 @@ def running_chromium():
 class Tab:
     """In a profile of its own. A breach of the content security policy is among its `faults`."""
 
-    def __init__(self, browser, link, width=1440, height=900, **options):
+    def __init__(self, browser, link, width=1440, height=900, has_fake_clock=False, **options):
         self.context = browser.new_context(viewport={"width": width, "height": height}, **options)
         self.context.set_default_timeout(_PATIENCE)
         self.faults, self.loads = [], []
@@ -43,6 +43,8 @@ class Tab:
         page.on("console", lambda said: said.type == "error" and self.faults.append(said.text))
         page.on("pageerror", lambda error: self.faults.append(error.stack))
         page.on("load", lambda _: self.loads.append(page.url))
+        if has_fake_clock:
+            page.clock.install()
         page.goto(link)
 
     def close(self):
