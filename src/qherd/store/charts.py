@@ -101,7 +101,10 @@ def blind_spells(connection: Connection, cluster: str, since: float) -> list[tup
             failed_at = failed_at or at
             continue
         if at > since:
-            before = select(samples.at).where(samples.cluster == cluster, samples.at < at)
+            # As a plain column it draws SQLite to the index by queue, all of which it then reads.
+            before = select(samples.at).where(
+                samples.cluster.concat("") == cluster, samples.at < at
+            )
             began = failed_at or connection.scalar(before.order_by(samples.at.desc()).limit(1))
             spells.append((max(began or 0, good_at), at))
         failed_at, good_at = None, at
