@@ -258,3 +258,22 @@ def test_a_clock_that_is_set_back_holds_up_no_verdict():
     watcher.poll()
     watcher.at -= timedelta(days=1)
     assert watcher.poll() + watcher.poll() == ["ended"]
+
+
+def test_an_ended_job_does_not_stand_in_for_a_later_one_with_its_id():
+    later = {"submitted_at": T0 + timedelta(seconds=30)}
+    new, expected = (
+        tasks("running", [1], **later),
+        tasks("pending", [1], native_state=None, **later),
+    )
+    for old in (job("failed", ended_at=T0), tasks("failed", [2], ended_at=T0)):
+        for listed in ([new], []):
+            watcher = Watcher()
+            watcher.poll(old)
+            watcher.poll()
+            watcher.poll(*listed, expected=[expected], everyone=False)
+            assert [part.state in ENDED for part in watcher.snapshot.parts("7")] == [False]
+    watcher = Watcher()
+    watcher.poll(job("failed", ended_at=T0))
+    watcher.poll(new)
+    assert watcher.snapshot.parts("7") == [new]

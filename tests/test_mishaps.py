@@ -1,6 +1,8 @@
 """A clock that is stepped, a disk that fills, and a controller that forgets jobs."""
 
+import asyncio
 import contextlib
+import gc
 import shutil
 import time
 from functools import partial
@@ -8,6 +10,7 @@ from functools import partial
 import psutil
 import pytest
 
+from qherd.control.journal import to_the_end
 from tests.conftest import lab_directory, write_program
 from tests.labs.daemons import until, which
 from tests.soak.rig import Server
@@ -122,3 +125,19 @@ def test_cancelling_forgotten_work_spares_the_job_that_has_its_id(qherd, slurm, 
     assert client.wait(listed)[0].state == "gone"
     assert cancelling.wait() == (0 if is_service else 1)
     assert slurm.states()[listed.job] == "PENDING"
+
+
+def test_a_write_that_fails_after_its_caller_has_left_logs_no_traceback(caplog):
+    async def write():
+        await asyncio.sleep(0.05)
+        raise OSError("the disk is full")
+
+    async def main():
+        caller = asyncio.create_task(to_the_end(write()))
+        await asyncio.sleep(0)
+        caller.cancel()
+        await asyncio.wait(asyncio.all_tasks() - {asyncio.current_task()})
+
+    asyncio.run(main())
+    gc.collect()
+    assert not caplog.records

@@ -242,6 +242,7 @@ def test_output_paths(pattern, path):
             "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation",
             "unclear",
         ),
+        (1, "sbatch: error: Transport endpoint is not connected", "unclear"),
         (137, "", "unclear"),
         (0, "Submitted batch job 1\nSubmitted batch job 2", "unclear"),
         (1, "sbatch: error: Unable to contact slurm controller (connect failure)", "not_sent"),

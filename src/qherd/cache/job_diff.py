@@ -48,13 +48,15 @@ class JobDiff:
         unlisted = {job_id: absence.job for job_id, absence in old.awaited.items()}
         unlisted |= {job.id: job for job in expected if self._is_unseen(job)}
         known = old.jobs | unlisted if unlisted else old.jobs
+        if outlived := self._outlived(expected) - unlisted.keys():
+            known = {job_id: job for job_id, job in known.items() if job_id not in outlived}
 
         self.jobs = known.copy()
         self.awaited: dict[str, Absence] = {}
         self.unlisted_since: dict[str, datetime] = {}
         self.events: list[tuple[str, Job]] = []
         self.saved: list[Job] = []
-        self.removed: list[str] = []
+        self.removed: list[str] = list(outlived)
         self.ended: list[Job] = []
         self._departed: list[tuple[Job, datetime]] = []
 
@@ -117,11 +119,17 @@ class JobDiff:
 
     def _is_unseen(self, expected: Job) -> bool:
         """An earlier poll may have listed it already, or an older job with its id."""
-        sent_at = expected.submitted_at
-        return all(
-            part.ended_at and sent_at and part.ended_at < sent_at - timedelta(seconds=2)
-            for part in self._old.parts(expected.parent or expected.id)
-        )
+        parts = self._old.parts(expected.parent or expected.id)
+        return all(_ended_before(part, expected) for part in parts)
+
+    def _outlived(self, expected: Sequence[Job]) -> set[str]:
+        """The rows still shown of older jobs whose ids these have been given."""
+        return {
+            part.id
+            for job in expected
+            for part in self._old.parts(job.parent or job.id)
+            if part.id not in self._listed and _ended_before(part, job)
+        }
 
     def _carry_over_others(self) -> None:
         for job_id, absence in self._old.awaited.items():
@@ -131,7 +139,7 @@ class JobDiff:
         self.unlisted_since = {
             job_id: since
             for job_id, since in self._old.unlisted_since.items()
-            if self.jobs[job_id].user != self._user
+            if job_id in self.jobs and self.jobs[job_id].user != self._user
         }
 
     def _follow(self, before: Job | None, job: Job) -> None:
@@ -158,6 +166,9 @@ class JobDiff:
             is_past = row.id in self._old.unlisted_since and row.state is not JobState.GONE
             if row.parent in arrays and row.array_tasks and not (is_past and row.parent in active):
                 sources[row.parent].append(row)
+            elif row.id in arrays and not row.parent and row.state in ENDED:
+                # Its id has passed to an array, which it would hide.
+                self._drop(row.id)
             else:
                 untouched.append(row)
         for parent, rows in arrays.items():
@@ -246,6 +257,11 @@ class JobDiff:
         if job.id not in self._listed:
             self.jobs[job.id] = job
             self.saved.append(job)
+
+
+def _ended_before(job: Job, expected: Job) -> bool:
+    sent_at = expected.submitted_at
+    return bool(job.ended_at and sent_at and job.ended_at < sent_at - timedelta(seconds=2))
 
 
 def _as_cancelled(job: Job) -> Job:

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Coroutine
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.json import encode
 from msgspec.structs import replace
@@ -28,6 +28,13 @@ Result = TypeVar("Result")
 _RECENT = 2000
 
 
+async def to_the_end(steps: Coroutine[Any, Any, Result]) -> Result:
+    """They go on if the caller is cancelled, and their failure then concerns nobody."""
+    task = asyncio.create_task(steps)
+    task.add_done_callback(lambda task: task.cancelled() or task.exception())
+    return await asyncio.shield(task)
+
+
 class Journal:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -43,7 +50,7 @@ class Journal:
 
         Once begun, this finishes even if the caller is cancelled.
         """
-        await asyncio.shield(self._commit(change, publish))
+        await to_the_end(self._commit(change, publish))
 
     async def _commit(self, change: Change, publish: Callable[[], None]) -> None:
         async with self._writing:
@@ -75,7 +82,7 @@ class Journal:
             async with self._writing:
                 return await asyncio.to_thread(work)
 
-        return await asyncio.shield(run())
+        return await to_the_end(run())
 
     async def load(self, read: Callable[[Connection], Result]) -> Result:
         def transact() -> Result:

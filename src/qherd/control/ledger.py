@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec.structs import replace
 
 from qherd.control.backlog import Backlog
-from qherd.control.journal import Journal
+from qherd.control.journal import Journal, to_the_end
 from qherd.model.change import Change
 from qherd.model.errors import Conflict, NotFound
 from qherd.model.event import Event
@@ -68,7 +68,7 @@ class Ledger:
 
     async def add(self, drafts: Sequence[Order]) -> list[Work]:
         """A draft whose owner has used its key before yields that work instead."""
-        return await asyncio.shield(self._add(drafts))
+        return await to_the_end(self._add(drafts))
 
     async def with_keys(self, keys: Sequence[str]) -> dict[tuple[str, str | None], Work]:
         found = await asyncio.to_thread(self._journal.reader.work_with, "key", keys) if keys else []
@@ -100,7 +100,7 @@ class Ledger:
         self, ids: Iterable[str], change: Callable[[Order], Order | None]
     ) -> list[Order]:
         """Applies `change` to each order as it stands by then, in one transaction."""
-        return await asyncio.shield(self._edit(list(ids), change))
+        return await to_the_end(self._edit(list(ids), change))
 
     async def _edit(self, ids: list[str], change: Callable[[Order], Order | None]) -> list[Order]:
         async with self._editing:

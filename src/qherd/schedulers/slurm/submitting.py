@@ -46,7 +46,8 @@ _UNFOLLOWABLE = {
 _SUBMITTED = re.compile(r"^(?:\x1b\[[\d;]*m)*Submitted batch job (\d+)\b", re.MULTILINE)
 _UNCLEAR = re.compile(
     "timed out|Zero Bytes|(send|receive|shutdown) failure|Connection reset|Broken pipe"
-    "|Unexpected (message|missing socket)|Insane message|Communication connection failure",
+    "|Unexpected (message|missing socket)|Insane message|Communication connection failure"
+    "|is not connected|connection abort|Bad file descriptor",
     re.IGNORECASE,
 )
 _NO_CONTROLLER = re.compile(
