@@ -98,7 +98,9 @@ def made_up(jobs, clusters=1, tasks=0, days=0, log=0):
         if days:
             fill_history(qherd.home, queues, days, jobs_a_day=2000)
         client = qherd.start()
-        assert client.jobs(all=True, limit=0, fresh=True).total == jobs * clusters + tasks
+        # In an order that no view asks for, so that none finds its answer at hand.
+        listed = client.jobs(all=True, limit=0, sort="cpus", fresh=True)
+        assert listed.total == jobs * clusters + tasks
         if log:
             writer = f"yes 'step 1234 loss 0.0567 took 89 ms' | head -c {log}"
             client.wait(client.submit(["sh", "-c", writer], cluster="local"))
@@ -153,7 +155,13 @@ def each_view(browser, name):
             print(f"  {address:<36}{''.join(pairs)}", flush=True)
         if name == "jobs":
             tab.show("jobs?all=1")
-            frames = statistics.quantiles(tab.page.evaluate(_SCROLL), n=20)
+            before, times = cpu()[0], tab.page.evaluate(_SCROLL)
+            report(
+                "browser CPU for a frame while scrolling",
+                (cpu()[0] - before) / len(times) * 1000,
+                " ms",
+            )
+            frames = statistics.quantiles(times, n=20)
             report("a frame while scrolling, median", frames[9], " ms")
             report("a frame while scrolling, 95th percentile", frames[-1], " ms")
         assert not tab.faults, tab.faults
