@@ -134,6 +134,7 @@ def test_an_old_backup_repeats_no_job(qherd, slurm, sshd, postgres_url, tmp_path
     gate = f"until [ -e {tmp_path}/go ]; do sleep 0.1; done; exit 1"
     retried = client.submit(["sh", "-c", gate], retries=1)
     service = client.start_service("web", ["sleep", "600"])
+    until(lambda: sum(bool(work.job) for work in client.work()) == 2)
     waiting = client.submit(["true"])
     until((tmp_path / "calls").exists)
     assert client.show(waiting.id).state == "waiting"

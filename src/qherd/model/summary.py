@@ -28,7 +28,7 @@ class Choice(Struct, frozen=True):
     may_submit: bool
 
 
-class Room(Struct, frozen=True, array_like=True):
+class Room(Struct, frozen=True):
     """So many nodes that take jobs each have this much free."""
 
     cpus: int

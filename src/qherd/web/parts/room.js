@@ -12,7 +12,7 @@ export function Room({ queues, clusters, params }) {
   const choices = useChoices().data ?? [];
   const [cpus, gpus] = [Number(params.cpus) || 1, Number(params.gpus) || 0];
   const current = clusters.filter((cluster) => cluster.status === "ok").map((cluster) => cluster.name);
-  const fitting = (rooms) => sum(rooms.filter(([c, g]) => c >= cpus && g >= gpus).map((room) => room[2]));
+  const fitting = (rooms) => sum(rooms.filter((r) => r.cpus >= cpus && r.gpus >= gpus).map((r) => r.nodes));
   const found = queues
     .filter(({ queue }) => queue.up && current.includes(queue.cluster))
     .map(({ queue, rooms }) => ({ ...queue, nodes: rooms && fitting(rooms) }))
