@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCHMARKS := watch polling fleet parsers api page interfaces scrape history \
+	submit backlog planner machines scaling
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench soak
 
 run: .venv/.runtime
 	$(BIN)/qherd serve
@@ -16,11 +18,11 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 bench: .venv/.dev
-	$(BIN)/python -m benchmarks.watch
-	$(BIN)/python -m benchmarks.submit
-	$(BIN)/python -m benchmarks.planner
-	$(BIN)/python -m benchmarks.machines
-	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.soak
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

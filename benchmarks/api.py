@@ -10,8 +10,7 @@ import psutil
 
 from benchmarks.load import APPLICATIONS
 from benchmarks.measure import medians, report, run, seconds
-from benchmarks.watch import JUDGED_AT, filled_lab
-from tests.conftest import running_qherd, running_sshd
+from benchmarks.watch import JUDGED_AT, watched_lab
 
 CLIENTS, FILTERS, SECONDS = 500, 200, 20
 _SCRIPT = """
@@ -44,13 +43,7 @@ def job_listings(lab):
 
 
 def measure(jobs):
-    with (
-        filled_lab(jobs) as lab,
-        running_sshd(env={"SLURM_CONF": lab.conf}) as sshd,
-        running_qherd() as qherd,
-    ):
-        client = qherd.watch(sshd, interval="1h")
-        assert client.jobs("lab", all=True, limit=0, fresh=True).total == jobs
+    with watched_lab(jobs) as (lab, _, qherd):
         header, calls = f"Authorization: Bearer {qherd.token}", job_listings(lab)
         script = qherd.cwd / "pages.lua"
         script.write_text(_SCRIPT % ",".join(map(json.dumps, filters())))

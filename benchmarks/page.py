@@ -11,9 +11,9 @@ import sys
 from benchmarks.made_up import MadeUpSlurm
 from benchmarks.made_up_history import fill_history
 from benchmarks.measure import cpu_seconds, medians, report, run, seconds
-from benchmarks.watch import JUDGED_AT, filled_lab
+from benchmarks.watch import JUDGED_AT, watched_lab
 from qherd.model.cluster import Queue
-from tests.conftest import lab_directory, running_qherd, running_sshd
+from tests.conftest import lab_directory, running_qherd
 from tests.labs.browser import Tab, running_chromium
 
 # A frame is on screen by the time that a task queued from its callback runs.
@@ -58,12 +58,8 @@ def signed_in(browser, qherd):
 
 
 def first_page(browser):
-    with (
-        filled_lab(JUDGED_AT) as lab,
-        running_sshd(env={"SLURM_CONF": lab.conf}) as sshd,
-        running_qherd() as qherd,
-    ):
-        client = qherd.watch(sshd, interval="1h")
+    with watched_lab(JUDGED_AT) as (lab, _, qherd):
+        client = qherd.client
 
         def load():
             """In a new profile and after a new poll, so that neither end has an answer at hand."""

@@ -40,6 +40,18 @@ def filled_lab(jobs):
         lab.stop()
 
 
+@contextlib.contextmanager
+def watched_lab(jobs):
+    with (
+        filled_lab(jobs) as lab,
+        running_sshd(env={"SLURM_CONF": lab.conf}) as sshd,
+        running_qherd() as qherd,
+    ):
+        client = qherd.watch(sshd, interval="1h")
+        assert client.jobs("lab", all=True, limit=0, fresh=True).total == jobs
+        yield lab, sshd, qherd
+
+
 def poll_script():
     """The very commands of a full poll, with nothing around them."""
     commands = Adapter("lab", "", None, ClusterSettings()).observe(Scope.EVERYTHING, now()).commands
@@ -48,13 +60,8 @@ def poll_script():
 
 
 def measure(jobs):
-    with (
-        filled_lab(jobs) as lab,
-        running_sshd(env={"SLURM_CONF": lab.conf}) as sshd,
-        running_qherd() as qherd,
-    ):
-        client = qherd.watch(sshd, interval="1h")
-        assert client.jobs("lab", all=True, limit=0, fresh=True).total == jobs
+    with watched_lab(jobs) as (lab, sshd, qherd):
+        client = qherd.client
         waiting = [job.id for job in client.jobs("lab", all=True, state="held", limit=jobs // 100)]
         limits = itertools.count(int(time.time()) % 1000 + 1)
 

@@ -6,10 +6,10 @@ from collections import Counter
 
 from qherd import Request
 from qherd.cache import job_diff
-from qherd.control.dependencies import Dependencies
-from qherd.control.placing import Placing
-from qherd.control.router import Router
 from qherd.control.service import Service
+from qherd.control.work.dependencies import Dependencies
+from qherd.control.work.placing import Placing
+from qherd.control.work.router import Router
 from qherd.home import Home
 from qherd.model.observation import Scope
 from qherd.model.principal import Principal, Role

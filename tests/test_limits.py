@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from qherd.config import ClusterSettings, parse_settings
-from qherd.control import uploads
-from qherd.control.inventory import Inventory
+from qherd.control.clusters.inventory import Inventory
+from qherd.control.work import uploads
 from qherd.model.errors import Invalid, QherdError
 from qherd.server.protocol import LARGEST_HEAD
 from tests.conftest import running_qherd
@@ -31,7 +31,7 @@ CONSTANTS = {
     "A driver's": "model.request.MOST_WORKERS",
     "An upload": "model.request.LARGEST_UPLOAD",
     "Files": "model.request.MOST_INPUTS",
-    "Unfinished": "control.intake.MOST_UNFINISHED",
+    "Unfinished": "control.work.intake.MOST_UNFINISHED",
     "A request's URL": "server.protocol.LARGEST_HEAD",
     "A body": "api.app.LARGEST_WORK_BODY",
     "One for": "api.work.LARGEST_REF_LIST",
@@ -58,7 +58,7 @@ CONSTANTS = {
     "Its output": "transport.session.OUTPUT_CAP",
     "Its errors": "transport.session.COMPLAINT_CAP",
     "Tasks in one": "model.tasks.LARGEST_SET",
-    "One read": "control.logs.LARGEST_READ",
+    "One read": "control.work.logs.LARGEST_READ",
     "The event log": "store.writer.MOST_EVENTS",
     "A token's browser": "control.tokens.SESSIONS_A_TOKEN",
     "Aliens": "machines.aliens.MOST_SUSPECTS",
@@ -160,7 +160,7 @@ def test_inputs_that_are_too_large_are_refused_before_any_is_sent(server, tmp_pa
 
 
 def test_too_many_inputs_are_refused_on_both_sides(server, tmp_path, monkeypatch):
-    for module in ("client.archives", "control.uploads"):
+    for module in ("client.archives", "control.work.uploads"):
         monkeypatch.setattr(f"qherd.{module}.MOST_INPUTS", 2)
     with tarfile.open(tmp_path / "inputs.tar", "w") as archive:
         for name in "abc":
@@ -173,7 +173,7 @@ def test_too_many_inputs_are_refused_on_both_sides(server, tmp_path, monkeypatch
 
 
 def test_work_past_the_limit_is_refused_until_some_has_ended(qherd):
-    lowered = "import qherd.control.intake as intake\nintake.MOST_UNFINISHED = 1\n"
+    lowered = "import qherd.control.work.intake as intake\nintake.MOST_UNFINISHED = 1\n"
     (qherd.cwd / "sitecustomize.py").write_text(lowered)
     qherd.env["PYTHONPATH"] = str(qherd.cwd)
     client = qherd.start()

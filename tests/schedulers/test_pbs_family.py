@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qherd.config import ClusterSettings
-from qherd.control.scheduler_backend import SchedulerBackend
+from qherd.control.clusters.scheduler_backend import SchedulerBackend
 from qherd.model.command import Reply
 from qherd.model.errors import Invalid, SchedulerError
 from qherd.model.job import ENDED, Job, JobState

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from qherd.config import ClusterSettings
-from qherd.control.recording import record
+from qherd.control.clusters.recording import record
 from qherd.model.command import Reply
 from qherd.model.job import JobState
 from qherd.model.observation import Scope

@@ -5,7 +5,7 @@ import contextlib
 import secrets
 
 from qherd.config import ClusterSettings
-from qherd.control.scheduler_backend import SchedulerBackend
+from qherd.control.clusters.scheduler_backend import SchedulerBackend
 from qherd.model.job import ENDED
 from qherd.model.observation import Scope
 from qherd.model.request import Options, Submission, Verdict

@@ -7,7 +7,7 @@ from litestar.handlers import BaseRouteHandler
 
 from qherd.api.common import Call, service_of
 from qherd.api.gate import NO_TOKEN
-from qherd.control.rights import check_sees
+from qherd.control.work.rights import check_sees
 from qherd.model.errors import Forbidden, Unauthorized
 from qherd.model.principal import Principal, Role
 

@@ -7,9 +7,9 @@ from litestar.params import FromPath, QueryParameter
 
 from qherd.api.access import VIEWERS, visible
 from qherd.api.common import Call, Clusters, Names, service_of
-from qherd.control.rights import check_sees
 from qherd.control.summaries.series import queue_charts, source_chart
 from qherd.control.summaries.waits import waits
+from qherd.control.work.rights import check_sees
 from qherd.model.summary import Chart, Waits
 from qherd.model.units import LONGEST_DURATION, now
 

@@ -25,7 +25,7 @@ from qherd.api.common import (
 )
 from qherd.cache.ordering import sort_records
 from qherd.cache.query import JobFilter, job_states, with_time_left
-from qherd.control.rights import own_work_only
+from qherd.control.work.rights import own_work_only
 from qherd.model.cluster import Cluster, Queue, QueueSample
 from qherd.model.job import Job
 from qherd.model.work import Detail

@@ -9,9 +9,9 @@ from qherd import __version__
 from qherd.api.access import ADMINISTRATORS, VIEWERS, visible
 from qherd.api.auditing import VITAL, note
 from qherd.api.common import Call, service_of
-from qherd.control.doctor import examine
+from qherd.control.clusters.doctor import examine
+from qherd.control.clusters.recording import record
 from qherd.control.enrolment import add_cluster, remove_cluster
-from qherd.control.recording import record
 from qherd.model.cluster import Check, Cluster, NewCluster, ServerInfo
 from qherd.model.errors import Invalid
 from qherd.model.observation import Scope

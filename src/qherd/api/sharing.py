@@ -6,7 +6,7 @@ from litestar.params import FromPath
 from qherd.api.access import SUBMITTERS, VIEWERS, visible
 from qherd.api.auditing import note
 from qherd.api.common import Call, Clusters, Fresh, service_of
-from qherd.control.admission import class_uses
+from qherd.control.work.admission import class_uses
 from qherd.model.classes import ClassUse
 from qherd.model.observation import Scope
 from qherd.model.work import Scale, Work

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from qherd.api.access import ADMINISTRATORS, VIEWERS, visible
 from qherd.api.auditing import UNAUDITED
 from qherd.api.common import Call, Clusters, Fresh, service_of
-from qherd.control.rights import check_sees
+from qherd.control.work.rights import check_sees
 from qherd.model.observation import Scope
 from qherd.model.source import Simulation, SimulationRequest, Source, SourceDecision
 

@@ -21,7 +21,7 @@ from qherd.api.common import (
     States,
     service_of,
 )
-from qherd.control.outputs import pack_outputs
+from qherd.control.work.outputs import pack_outputs
 from qherd.model.errors import Forbidden
 from qherd.model.observation import Scope
 from qherd.model.principal import Role

@@ -9,9 +9,9 @@ import tomlkit
 from msgspec.structs import asdict
 
 from qherd.config import parse_settings, read_config
-from qherd.control.fleet import Fleet
-from qherd.control.ledger import Ledger
-from qherd.control.scheduler_backend import SchedulerBackend
+from qherd.control.clusters.fleet import Fleet
+from qherd.control.clusters.scheduler_backend import SchedulerBackend
+from qherd.control.work.ledger import Ledger
 from qherd.model.cluster import LOCAL, Cluster, NewCluster
 from qherd.model.credential import Credential, NewCredential
 from qherd.model.errors import ClusterError, Conflict, NeedsLogin, NotFound

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Collection, Sequence
 
 from qherd.cache.query import with_time_left
-from qherd.control.fleet import Fleet
-from qherd.control.monitor import Monitor
-from qherd.control.poller import Poller
-from qherd.control.probes import run_here, run_on_nodes
+from qherd.control.clusters.fleet import Fleet
+from qherd.control.clusters.monitor import Monitor
+from qherd.control.clusters.poller import Poller
+from qherd.control.clusters.probes import run_here, run_on_nodes
 from qherd.control.views import Views
 from qherd.machines import scripts
 from qherd.machines.hosts import MOST_HOSTS, expand

@@ -7,23 +7,23 @@ from collections.abc import AsyncIterator, Sequence
 import structlog
 from sqlalchemy import Engine
 
-from qherd.control.actions import Actions
 from qherd.control.alerts import Alerts
 from qherd.control.audit import Audit
-from qherd.control.dispatcher import Dispatcher
-from qherd.control.fleet import Fleet
-from qherd.control.intake import Intake
+from qherd.control.clusters.fleet import Fleet
+from qherd.control.clusters.poller import Poller
 from qherd.control.journal import Journal
-from qherd.control.ledger import Ledger
-from qherd.control.logs import Logs
 from qherd.control.machines import Machines
-from qherd.control.poller import Poller
-from qherd.control.references import References
-from qherd.control.rights import Rights
 from qherd.control.sources import Sources
 from qherd.control.tokens import Tokens
-from qherd.control.uploads import Uploads
 from qherd.control.views import Views
+from qherd.control.work.actions import Actions
+from qherd.control.work.dispatcher import Dispatcher
+from qherd.control.work.intake import Intake
+from qherd.control.work.ledger import Ledger
+from qherd.control.work.logs import Logs
+from qherd.control.work.references import References
+from qherd.control.work.rights import Rights
+from qherd.control.work.uploads import Uploads
 from qherd.home import Home
 from qherd.model.cluster import ClusterStatus
 from qherd.model.errors import QherdError

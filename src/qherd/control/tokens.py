@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import asdict, replace
 
-from qherd.control.fleet import Fleet
+from qherd.control.clusters.fleet import Fleet
 from qherd.control.journal import Journal
 from qherd.model.access import NewToken, Token
 from qherd.model.errors import Conflict, Invalid, NotFound

@@ -6,11 +6,11 @@ from datetime import datetime
 from functools import partial
 
 from qherd.cache.query import JobFilter
-from qherd.control.fleet import Fleet
+from qherd.control.clusters.fleet import Fleet
+from qherd.control.clusters.poller import Poller
 from qherd.control.job_pages import JobPages
 from qherd.control.journal import Journal
-from qherd.control.ledger import Ledger
-from qherd.control.poller import Poller
+from qherd.control.work.ledger import Ledger
 from qherd.model.cluster import Cluster, Queue, QueueSample
 from qherd.model.errors import Invalid
 from qherd.model.event import State

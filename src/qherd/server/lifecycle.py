@@ -18,7 +18,7 @@ from sqlalchemy import Engine
 from qherd.config import load_settings
 from qherd.config.store import StoreSettings
 from qherd.control.service import Service
-from qherd.control.succession import succeed
+from qherd.control.work.succession import succeed
 from qherd.home import Home
 from qherd.server.frontend import Frontend
 from qherd.server.lock import HEARTBEAT

@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import Engine
 
 from qherd.config import load_settings
-from qherd.control.ageing import age
+from qherd.control.work.ageing import age
 from qherd.home import Home
 from qherd.model.errors import Conflict, Invalid, QherdError
 from qherd.model.units import now

@@ -10,9 +10,9 @@ import structlog
 from qherd.control.alerts.notices import Present, Reading
 from qherd.control.alerts.outboxes import STORE_PAUSE, Outboxes
 from qherd.control.alerts.sending import Sender
-from qherd.control.fleet import Fleet
+from qherd.control.clusters.fleet import Fleet
 from qherd.control.journal import Journal
-from qherd.control.ledger import Ledger
+from qherd.control.work.ledger import Ledger
 from qherd.model.alert import Alert, Bookmark, Digest, Trial
 from qherd.model.errors import NotFound, QherdError
 from qherd.model.units import now

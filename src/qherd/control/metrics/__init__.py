@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary
 from qherd import __version__
 from qherd.cache.census import Census, take_census
 from qherd.cache.snapshot import Snapshot
-from qherd.control.admission import class_uses
+from qherd.control.clusters.monitor import Monitor
 from qherd.control.metrics.families import Scrape
-from qherd.control.monitor import Monitor
 from qherd.control.service import Service
+from qherd.control.work.admission import class_uses
 from qherd.model.alert import Alert
 from qherd.model.cluster import Cluster, ClusterStatus, NodeStatus
 from qherd.model.job import ACTIVE

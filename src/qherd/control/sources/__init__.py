@@ -6,13 +6,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from qherd.config.sources import source_settings
-from qherd.control.fleet import Fleet
+from qherd.control.clusters.fleet import Fleet
 from qherd.control.journal import Journal
-from qherd.control.ledger import Ledger
 from qherd.control.sources.demand import in_queues, past_jobs
 from qherd.control.sources.hosting import make_policy
 from qherd.control.sources.runner import Runner
 from qherd.control.views import Views
+from qherd.control.work.ledger import Ledger
 from qherd.model.change import Change
 from qherd.model.errors import Conflict, Invalid, NotFound, QherdError
 from qherd.model.source import Simulation, SimulationRequest, Source

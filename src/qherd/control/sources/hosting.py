@@ -12,7 +12,7 @@ import structlog
 from msgspec.json import decode
 
 from qherd.config import sources as config
-from qherd.control.fleet import Fleet
+from qherd.control.clusters.fleet import Fleet
 from qherd.control.journal import Journal, event_kinds
 from qherd.control.views import Views
 from qherd.model.errors import Invalid, QherdError

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from qherd.config import ClusterSettings
 from qherd.config import sources as config
-from qherd.control.drafts import new_order
-from qherd.control.fleet import Fleet
-from qherd.control.ledger import Ledger, called_off
+from qherd.control.clusters.fleet import Fleet
+from qherd.control.work.drafts import new_order
+from qherd.control.work.ledger import Ledger, called_off
 from qherd.model.classes import class_for
 from qherd.model.cluster import LOCAL
 from qherd.model.command import Command

@@ -10,14 +10,14 @@ import structlog
 from msgspec.structs import replace
 
 from qherd.config.sources import SourceSettings, source_settings
-from qherd.control.fleet import Fleet
+from qherd.control.clusters.fleet import Fleet
+from qherd.control.clusters.poller import Poller
 from qherd.control.journal import Journal
-from qherd.control.ledger import Ledger
-from qherd.control.poller import Poller
 from qherd.control.sources.demand import demand, in_queues
 from qherd.control.sources.hosting import HostedPolicy
 from qherd.control.sources.infrastructure import infrastructure_for
 from qherd.control.views import Views
+from qherd.control.work.ledger import Ledger
 from qherd.model.change import Change
 from qherd.model.cluster import ClusterStatus, Node, NodeStatus
 from qherd.model.errors import Conflict, QherdError

@@ -1,0 +1,1 @@
+"""Keeping each cluster's snapshot and nodes current, and its connection in order."""

@@ -1,0 +1,1 @@
+"""Taking work from its request to its end."""
