@@ -49,6 +49,7 @@ def reader(qherd, slurm, start_sshd):
         make_key(keys / f"id_{kind}", "", "-t", kind)
     write_program(qherd.cwd / "bin/qherd", f'exec {shlex.join(COMMAND)} "$@"')
     qherd.env |= {"PATH": f"{qherd.cwd}/bin:{qherd.env['PATH']}", "SLURM_CONF": str(slurm.conf)}
+    qherd.env["BROWSER"] = "true"
     yield sshd
     if qherd.client.is_running() and (active := qherd.client.work(state="active")):
         qherd.client.cancel(active)
