@@ -362,6 +362,7 @@ def test_a_server_that_a_command_started_outlives_a_restart_of_the_database(
 ):
     qherd.configure(store={"url": postgres_url})
     pid = qherd.client.server().pid
+    until(lambda: "cluster is ok" in qherd.log)
     with postgres.stopped():
         until(lambda: "standing by" in qherd.log)
     until(lambda: qherd.log.count("cluster is ok") == 2)
