@@ -277,3 +277,20 @@ def test_an_ended_job_does_not_stand_in_for_a_later_one_with_its_id():
     watcher.poll(job("failed", ended_at=T0))
     watcher.poll(new)
     assert watcher.snapshot.parts("7") == [new]
+
+
+def test_an_array_takes_over_the_id_of_a_job_that_the_scheduler_forgot():
+    later = {"submitted_at": T0 + timedelta(seconds=20)}
+    new, expected = (
+        tasks("completed", [1], **later),
+        tasks("pending", [1], native_state=None, **later),
+    )
+    for announced in ([expected], []):
+        watcher = Watcher()
+        watcher.poll(job("running"))
+        watcher.poll()
+        watcher.poll(new, expected=announced)
+        for _ in range(3):
+            assert watcher.snapshot.parts("7") == [new]
+            watcher.poll(new)
+        assert watcher.snapshot.jobs["7"].state == "gone"

@@ -8,7 +8,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from qherd.model.cluster import Cluster, Node, Queue
-from qherd.model.job import Job
+from qherd.model.job import ENDED, Job
 
 
 class Absence(Struct, frozen=True):
@@ -35,7 +35,15 @@ class Snapshot:
     def parts(self, job_id: str) -> list[Job]:
         """The job with this id, or all the parts that have it as their parent."""
         job = self.jobs.get(job_id)
-        return [job] if job and job.parent != job_id else self._by_parent.get(job_id, [])
+        if job and job.parent != job_id and not self._has_lost_its_id(job):
+            return [job]
+        return self._by_parent.get(job_id, [])
+
+    def _has_lost_its_id(self, job: Job) -> bool:
+        """To a later array, whose rows have ids of their own and so do not replace it."""
+        born, is_over = job.submitted_at, job.state in ENDED or job.id in self.awaited
+        heirs = self._by_parent.get(job.id, ()) if is_over else ()
+        return any(born and heir.submitted_at and heir.submitted_at > born for heir in heirs)
 
     @cached_property
     def _by_parent(self) -> dict[str, list[Job]]:
