@@ -1,5 +1,6 @@
 """Batch scripts and configuration as people save and paste them."""
 
+import re
 import subprocess
 
 import pytest
@@ -9,6 +10,7 @@ from qherd.model.errors import Invalid
 from qherd.model.request import Options
 from qherd.schedulers import SCHEDULERS, check_directives, script_options
 from qherd.transport.job_script import cleaned, for_command
+from tests.manual import ROOT
 
 
 @pytest.mark.parametrize(
@@ -87,3 +89,9 @@ def test_no_argument_of_a_command_passes_for_a_directive():
 def test_a_fence_around_the_configuration_is_named():
     with pytest.raises(Invalid, match=r"line 1.*Markdown fence"):
         parse_settings("```toml\n[defaults]\n```\n")
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Python 3.11.2, which Debian 12 has, matches those wrongly. An atomic group does the same."""
+    sources = (ROOT / "src").rglob("*.py")
+    assert [path.name for path in sources if re.search(r"\)[*+?]\+", path.read_text())] == []

@@ -12,7 +12,7 @@ MOST_HOSTS = 100_000
 _LONGEST_NAME = 253
 _NAME = re.compile(rf"[\w:][\w.:-]{{0,{_LONGEST_NAME - 1}}}", re.ASCII)
 _RANGE = r"\[\d{1,18}(?:-\d{1,18})?(?:,\d{1,18}(?:-\d{1,18})?)*\]"
-_TERM = re.compile(rf"(?:[\w.:-]|{_RANGE})++", re.ASCII)
+_TERM = re.compile(rf"(?>(?:[\w.:-]|{_RANGE})+)", re.ASCII)
 
 
 def is_host_name(text: str) -> bool:

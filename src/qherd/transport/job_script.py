@@ -13,7 +13,7 @@ _DIRECTIVE = re.compile(r"(?m)^[ \t]*#(?:SBATCH|PBS|BSUB|\$)(?=[^\S\n]|-)(.*)")
 _QUOTED_OR_COMMENT = re.compile(r""""[^"]*"|'[^']*'|\\.|(?<=[ \t])#.*""")
 # What pages and word processors make of a space, a dash and an opening quote.
 _PASTED = re.compile(r"[^\S \t]|\u200b|(?<=\s)-?[\u2010-\u2015\u2212]|(?<=[\s=])[\u2018\u201c]")
-_FALSE_BLANK = re.compile(r"\A(?:[ \t]*(?:#.*)?\n)*+[ \t]*([^\S\n\r\f\v]|\u200b)")
+_FALSE_BLANK = re.compile(r"\A(?>(?:[ \t]*(?:#.*)?\n)*)[ \t]*([^\S\n\r\f\v]|\u200b)")
 
 
 def cleaned(script: bytes) -> bytes:

@@ -44,7 +44,7 @@ def records(program: str, stdout: bytes, tag: bytes) -> Iterator[bytes]:
 
 
 def leaves(names: Iterable[str]) -> re.Pattern[str]:
-    return re.compile(rf"<({'|'.join(names)})>([^<]*+(?:<(?!/)[^<]*+)*+)")
+    return re.compile(rf"<({'|'.join(names)})>([^<]*(?:<(?!/)[^<]*)*)")
 
 
 def read(pattern: re.Pattern[str], text: str) -> dict[str, str]:
