@@ -50,7 +50,8 @@ def test_a_database_that_is_down_makes_no_job_gone(qherd, start_slurm, start_ssh
     slurm = start_slurm(accounting=True)
     sshd = start_sshd(env={"SLURM_CONF": slurm.conf})
     job = slurm.sbatch("-H")
-    qherd.watch(sshd, interval="200ms")
+    # An sacct that is caught by the database's restart must not use up the test's patience.
+    qherd.watch(sshd, interval="200ms", timeout="20s")
     qherd.wait_state(f"lab:{job}", "held")
     qherd.run("stop")
     slurm.run("scancel", job)

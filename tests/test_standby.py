@@ -183,8 +183,9 @@ def test_takeovers_under_load_lose_and_repeat_nothing(pair, postgres, slurm, ssh
 def test_two_servers_never_both_scale(pair, sshd, tmp_path):
     calls = tmp_path / "calls"
     calls.touch()
-    # Stopping fails, so whoever leads tries it again and again.
-    command = write_program(tmp_path / "node", f"echo $PPID >> {calls}; exit 1")
+    # Stopping fails, so whoever leads tries it again and again. Each try lasts, so that a fault
+    # does not strike between a stored decision and its command, which nothing can call back.
+    command = write_program(tmp_path / "node", f"echo $PPID >> {calls}; sleep 2; exit 1")
     source = {
         "watch": "lab",
         "cooldown": "20ms",
@@ -196,8 +197,12 @@ def test_two_servers_never_both_scale(pair, sshd, tmp_path):
     for one in pair.homes:
         pair.start(one)
 
+    servers = {one.server.pid for one in pair.homes}
+
     def turns():
-        return [int(pid) for pid, _ in itertools.groupby(calls.read_text().split())]
+        """A command that starts just as its server is killed reports another parent."""
+        parents = filter(servers.__contains__, map(int, calls.read_text().split()))
+        return [pid for pid, _ in itertools.groupby(parents)]
 
     leaders = [pair.leader().server.pid]
     until(turns)
@@ -205,6 +210,7 @@ def test_two_servers_never_both_scale(pair, sshd, tmp_path):
         with fault(old := pair.leader()):
             leaders.append(pair.other(old).server.pid)
             until(lambda: len(turns()) >= len(leaders))
+        servers.add(old.server.pid)
     assert turns() == leaders
 
 
