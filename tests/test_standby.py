@@ -205,7 +205,8 @@ def test_two_servers_never_both_scale(pair, sshd, tmp_path):
         return [pid for pid, _ in itertools.groupby(parents)]
 
     leaders = [pair.leader().server.pid]
-    until(turns)
+    # The start has failed and the first stop is under way: a successor would not repeat a start.
+    until(lambda: calls.read_text().split()[1:])
     for fault in (pair.frozen, pair.cut_off, pair.killed):
         with fault(old := pair.leader()):
             leaders.append(pair.other(old).server.pid)
