@@ -95,6 +95,9 @@ def never_guesses(found):
         own = [r for r in records[key] if job_id in (r.id, _whole(r.id))]
         if "[" in job_id:
             own = records[key]
+        if subject.name == "allocation":
+            # The accounting's name for a job whose first record was lost with the controller.
+            own = [r for r in found.completions if r.id == job_id]
         is_borne_out = any(
             _state(record) == subject.state
             and record.ended_at <= at + 1
