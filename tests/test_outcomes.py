@@ -16,7 +16,13 @@ def forget_at_once(slurm):
 
 
 def accounted(slurm, job, state):
-    until(lambda: state in slurm.run("sacct", "-nXj", job, "-o", "State%20"), pause=0.2)
+    """A quick job's end can be recorded first, under a stand-in name, and the rest seconds later."""
+
+    def is_whole():
+        record = slurm.run("sacct", "-nXj", job, "-o", "State%20,JobName%20")
+        return state in record and "allocation" not in record
+
+    until(is_whole, pause=0.2)
 
 
 def test_the_accounting_tells_and_a_reused_id_is_another_job(qherd, start_slurm, start_sshd):
@@ -31,8 +37,10 @@ def test_the_accounting_tells_and_a_reused_id_is_another_job(qherd, start_slurm,
 
     (sshd.home / "go").touch()
     unseen = slurm.sbatch(script="echo unseen")
-    for ended, state in ((job, "FAILED"), (f"{array}_3", "FAILED"), (unseen, "COMPLETED")):
-        accounted(slurm, ended, state)
+    for ended in (job, f"{array}_2", f"{array}_3"):
+        accounted(slurm, ended, "FAILED")
+    for ended in (f"{array}_1", unseen):
+        accounted(slurm, ended, "COMPLETED")
     forget_at_once(slurm)
     assert slurm.sbatch("-H", "-J", "a|b\nc") == job
 
